@@ -1,0 +1,1 @@
+"""CAMO-UNet: a residual U-Net with spatial, channel and self-attention."""

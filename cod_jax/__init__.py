@@ -1,0 +1,32 @@
+"""Camouflaged object detection in JAX. Each name is imported on first use, so `import cod_jax` is instant."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cod_jax.config import load_config
+    from cod_jax.inference.evaluation import evaluate
+    from cod_jax.inference.loading import load
+    from cod_jax.metrics import score
+    from cod_jax.spec import ModelSpec, Predictions
+    from cod_jax.training.launch import train
+    from input_pipeline.errors import UserError
+
+__all__ = ["ModelSpec", "Predictions", "UserError", "evaluate", "load", "load_config", "score", "train"]
+
+_MODULES = {
+    "ModelSpec": "cod_jax.spec",
+    "Predictions": "cod_jax.spec",
+    "UserError": "input_pipeline.errors",
+    "evaluate": "cod_jax.inference.evaluation",
+    "load": "cod_jax.inference.loading",
+    "load_config": "cod_jax.config",
+    "score": "cod_jax.metrics",
+    "train": "cod_jax.training.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cod_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

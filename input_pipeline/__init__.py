@@ -1,0 +1,1 @@
+"""Images, datasets and batches. Importing this package loads neither TensorFlow nor JAX."""
