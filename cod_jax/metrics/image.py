@@ -1,0 +1,58 @@
+"""Every score of one prediction against one mask."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from cod_jax.metrics.histograms import count_levels
+from cod_jax.metrics.structure import s_measure
+from cod_jax.metrics.thresholds import HALF, threshold_scores
+from cod_jax.metrics.weighted_f import weighted_f
+from input_pipeline.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class ImageScores:
+    """One image's results. Against an empty mask the scores are undefined: `scores` is empty and `curves` is None."""
+
+    scores: dict[str, float]  # The summary's keys, apart from the counts and the two maxima.
+    curves: NDArray[np.float64] | None  # (4, 256): precision, recall, F and E at each threshold.
+    object_area: float  # The share of the image that the mask covers.
+    predicted_area: float  # The share with an unstretched probability of 0.5 or more.
+    resized: bool  # Whether the prediction came at another size than the mask.
+
+
+def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> ImageScores:
+    """Scores an (H, W) uint8 prediction against an (H, W) boolean mask, at the mask's size. Thread-safe."""
+    prediction, mask = _checked(prediction, "prediction", np.uint8), _checked(mask, "mask", np.bool_)
+    if mask.view(np.uint8).max() > 1:  # Pillow's 1-bit images store True as 255, and OpenCV sees the bytes.
+        mask = mask.view(np.uint8) > 0
+    resized = prediction.shape != mask.shape
+    if resized:
+        prediction = np.asarray(cv2.resize(prediction, mask.shape[::-1], interpolation=cv2.INTER_LINEAR), np.uint8)
+    if not mask.any():
+        return ImageScores({}, None, 0.0, int(np.count_nonzero(prediction >= HALF)) / mask.size, resized)
+
+    histograms = count_levels(prediction, mask)
+    background, foreground, values = histograms.background, histograms.foreground, histograms.values
+    binarised, curves = threshold_scores(prediction, histograms)
+    scores = {
+        "s_measure": s_measure(histograms),
+        "weighted_f": weighted_f(prediction, mask, histograms),
+        "mae": float(background @ values + foreground @ (1 - values)) / mask.size,
+        **binarised,
+    }
+    predicted = int((background + foreground)[HALF:].sum())
+    return ImageScores(scores, curves, histograms.object_area / mask.size, predicted / mask.size, resized)
+
+
+def _checked(array: NDArray, role: str, dtype: type) -> NDArray:
+    array = np.ascontiguousarray(array)
+    if array.ndim != 2 or array.dtype != dtype or not array.size:
+        raise UserError(
+            f"score_image needs the {role} as a non-empty (H, W) {np.dtype(dtype)} array, and got {array.shape} "
+            f"{array.dtype}. Use cod_jax.score, which converts other images and arrays."
+        )
+    return array

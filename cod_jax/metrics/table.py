@@ -1,0 +1,44 @@
+"""Summaries as a plain-text table, for a terminal or a log."""
+
+from collections.abc import Mapping
+
+from rich.cells import cell_len
+
+from cod_jax.metrics.sheet import NOTABLE_AREA, Summary
+
+_COLUMNS = {
+    "s_measure": "S",
+    "weighted_f": "weighted F",
+    "mean_e": "mean E",
+    "mae": "MAE",
+    "max_e": "max E",
+    "mean_f": "mean F",
+    "max_f": "max F",
+    "dice": "Dice",
+    "iou": "IoU",
+}
+
+
+def format_table(summaries: Mapping[str, Summary]) -> str:
+    """The headline scores, a row for each name, then a line for each name that has empty images."""
+    rows = [["", "images", *_COLUMNS.values()]]
+    notes = []
+    for name, summary in summaries.items():
+        name = _printable(name)
+        scores = ("-" if summary[key] is None else f"{summary[key]:.4f}" for key in _COLUMNS)
+        rows.append([name, str(summary["images"]), *scores])
+        if empty := summary["empty_images"]:
+            notes.append(
+                f"{name}: {empty} {'image has' if empty == 1 else 'images have'} no object, counted apart; "
+                f"false-positive rate {summary['false_positive_rate']:.4f} ({NOTABLE_AREA:.1%} or more of it marked)."
+            )
+    name_width, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    lines = [
+        "  ".join([name + " " * (name_width - cell_len(name)), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    ]
+    return "\n".join(lines + notes)
+
+
+def _printable(name: str) -> str:
+    """Escapes what a terminal would act on or fail to encode, such as a newline in a folder's name."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in name)
