@@ -1,1 +1,1 @@
-"""ME2FNet: multi-scale edge-enhanced feature fusion for camouflaged object detection."""
+"""ME2FNet: the multi-level edge-enhanced fusion network for camouflaged object detection."""

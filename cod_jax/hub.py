@@ -1,0 +1,21 @@
+"""Files from the Hugging Face hub."""
+
+from pathlib import Path
+
+from input_pipeline.errors import UserError, log
+
+
+def fetch(repository: str, filename: str, hint: str) -> Path:
+    """The file's local path. It downloads once, with a progress bar; later calls use no network."""
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, filename)
+        if isinstance(cached, str):
+            return Path(cached)
+        log.info("Downloading %s from %s on the Hugging Face hub.", filename, repository)
+        return Path(huggingface_hub.hf_hub_download(repository, filename))
+    except Exception as error:  # The hub's and its HTTP client's errors share no other base.
+        raise UserError(
+            f"{repository} is not on disk, and could not be fetched from Hugging Face ({type(error).__name__}).\n{hint}"
+        ) from error

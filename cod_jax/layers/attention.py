@@ -1,0 +1,33 @@
+"""Multi-head attention, in the form that is fastest on each platform."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from cod_jax.layers.target import target
+
+
+def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> Array:
+    """softmax(Q K^T / sqrt(d)) V for each head. All are (N, tokens, heads * d)."""
+    shape = query.shape
+    query, key, value = (x.reshape(-1, shape[1], heads, shape[2] // heads) for x in (query, key, value))
+    if query.dtype == jnp.bfloat16 and _has_flash_attention():
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn").reshape(shape)
+    query, key, value = (x.transpose(2, 0, 1, 3) for x in (query * query.shape[-1] ** -0.5, key, value))
+    if target() == "cpu":  # One head's scores fit in the cache; all heads' do not.
+        attended = jax.lax.map(lambda head: _attend(*head), (query, key, value))
+    else:
+        attended = _attend(query, key, value)
+    return attended.transpose(1, 2, 0, 3).reshape(shape)
+
+
+def _attend(query: Array, key: Array, value: Array) -> Array:
+    scores = jnp.matmul(query, key.swapaxes(-1, -2), preferred_element_type=jnp.float32)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    # Normalising after the product divides d numbers per query, not one per key.
+    return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
+
+
+def _has_flash_attention() -> bool:
+    device = jax.local_devices()[0]
+    return target() == "gpu" and "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
