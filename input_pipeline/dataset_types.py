@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline import synthetic
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import Pair, match_folders, pair_folders
 from input_pipeline.images import Encoded, read_image, read_mask
@@ -105,9 +104,13 @@ class SyntheticDataset(Dataset):
         self._seed = seed
 
     def sources(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        from input_pipeline import synthetic  # Imports OpenCV, which folders do not need.
+
         return synthetic.scene(self._seed, range(len(self))[index])
 
     def fingerprint(self) -> str:
+        from input_pipeline import synthetic
+
         return digest([f"{self.spec} {synthetic.VERSION}".encode()])
 
 

@@ -96,7 +96,13 @@ def image_size(path: str | os.PathLike[str] | Encoded) -> tuple[int, int]:
         return (image.width, image.height) if _orientation(image) >= 5 else (image.height, image.width)
 
 
-def write_png(path: str | os.PathLike[str], array: np.ndarray) -> None:
+def is_plain_photo(source: Encoded) -> bool:
+    """Whether this is an upright RGB JPEG or PNG, which any other decoder reads as `read_image` does."""
+    with _opened(source) as image:
+        return image.format in ("JPEG", "PNG") and image.mode == "RGB" and _orientation(image) == 1
+
+
+def write_png(path: str | os.PathLike[str] | io.BytesIO, array: np.ndarray) -> None:
     """Writes uint8 grey, RGB or RGBA. The lightest compression is several times faster than the default."""
     try:
         Image.fromarray(array).save(path, format="PNG", compress_level=1)

@@ -1,0 +1,1 @@
+"""What `cod check` finds in datasets: faulty files, unusual counts and repeated photos."""
