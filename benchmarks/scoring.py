@@ -33,8 +33,8 @@ def reference_scores(predictions: Path, masks: Path) -> Scores:
         names = ("Smeasure", "WeightedFmeasure", "MAE", "Emeasure", "Fmeasure")
         metrics = [getattr(py_sod_metrics, name)() for name in names]
     for _, prediction_file, mask_file in pair_folders(predictions, masks, every_mask=True):
-        prediction = cv2.imread(str(prediction_file), cv2.IMREAD_GRAYSCALE)
-        mask = cv2.imread(str(mask_file), cv2.IMREAD_GRAYSCALE)
+        prediction = np.asarray(cv2.imread(str(prediction_file), cv2.IMREAD_GRAYSCALE))
+        mask = np.asarray(cv2.imread(str(mask_file), cv2.IMREAD_GRAYSCALE))
         if mask.max() <= 128:  # Our headline scores leave out empty masks.
             continue
         if prediction.shape != mask.shape:

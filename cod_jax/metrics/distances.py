@@ -13,8 +13,8 @@ REACH = 110
 """Distances are exact up to here. A greater one comes back as some value above this."""
 
 _UNSEEN = 127  # Above REACH; adding a step still fits uint8, and its square plus REACH's fits int16.
-_SEARCH_RADII = (7, 31, REACH)  # Most pixels are settled by a narrow, cheap search.
-_SEARCH_CELLS = 1 << 17  # Candidates compared at once: they stay in the cache.
+_SEARCH_RADII = (15, 47, REACH)  # Most pixels are settled by a narrow, cheap search.
+_SEARCH_CELLS = 1 << 19  # Candidates compared at once, which bounds the memory.
 _TILE = 2048  # OpenCV squares coordinates in float32, which is exact only below 4096.
 
 
@@ -68,9 +68,12 @@ class ObjectFinder:
 
 def distance_map(mask: NDArray[np.bool_]) -> NDArray[np.float32]:
     """Every pixel's distance to the object: the cheaper way when many are wanted."""
-    background = (~mask).view(np.uint8)
     if max(mask.shape) <= _TILE:
-        return np.asarray(cv2.distanceTransform(background, cv2.DIST_L2, cv2.DIST_MASK_PRECISE), np.float32)
+        rough = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        distances = np.minimum(rough, _UNSEEN, dtype=np.float32)
+        # OpenCV's last bit varies with the buffer's alignment. The squares are whole numbers, which restores it.
+        np.rint(np.square(distances, out=distances), out=distances)
+        return np.sqrt(distances, out=distances)
     distances = np.empty(mask.shape, np.float32)
     step = _TILE - 2 * REACH
     for top in range(0, mask.shape[0], step):

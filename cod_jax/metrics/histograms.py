@@ -36,14 +36,16 @@ def count_levels(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Hist
     # Rounded in the image's coordinates, because halves go to the even neighbour. The centroid is in quadrant 0.
     row, column = round(row + box[0].start) + 1, round(column + box[1].start) + 1
 
+    lit = bounding_box(prediction)  # Outside it all is black, and needs no counting.
     quadrants = np.zeros((4, 2, LEVELS), np.int64)
     shapes = []
     corners = [(r, c) for r in (slice(0, row), slice(row, height)) for c in (slice(0, column), slice(column, width))]
     for counts, corner in zip(quadrants, corners, strict=True):
-        boxed = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(corner, box, strict=True))
-        _add_counts(counts[0], prediction[corner])
+        whole, counted, boxed = prediction[corner], prediction[_overlap(corner, lit)], _overlap(corner, box)
+        counts[0, 0] = whole.size - counted.size
+        _add_counts(counts[0], counted)
         _add_counts(counts[1], prediction[boxed], mask[boxed].view(np.uint8))
-        shapes.append(prediction[corner].shape)
+        shapes.append(whole.shape)
     quadrants[:, 0] -= quadrants[:, 1]
 
     background, foreground = quadrants.sum(axis=0)
@@ -57,10 +59,15 @@ def count_levels(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Hist
     )
 
 
-def bounding_box(mask: NDArray[np.bool_]) -> Box:
-    """The rows and columns that hold the true pixels."""
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+def bounding_box(image: NDArray[np.bool_] | NDArray[np.uint8]) -> Box:
+    """The rows and columns that hold the non-zero pixels."""
+    left, top, width, height = cv2.boundingRect(image.view(np.uint8))
     return slice(top, top + height), slice(left, left + width)
+
+
+def _overlap(first: Box, second: Box) -> Box:
+    rows, columns = (slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+    return rows, columns
 
 
 def _centroid(mask: NDArray[np.bool_]) -> tuple[int, float, float]:

@@ -1,5 +1,6 @@
 """Every score of one prediction against one mask."""
 
+import functools
 from dataclasses import dataclass
 
 import cv2
@@ -21,11 +22,13 @@ class ImageScores:
     curves: NDArray[np.float64] | None  # (4, 256): precision, recall, F and E at each threshold.
     object_area: float  # The share of the image that the mask covers.
     predicted_area: float  # The share with an unstretched probability of 0.5 or more.
+    pixels: int  # The mask's size.
     resized: bool  # Whether the prediction came at another size than the mask.
 
 
 def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> ImageScores:
     """Scores an (H, W) uint8 prediction against an (H, W) boolean mask, at the mask's size. Thread-safe."""
+    _keep_freed_memory()
     prediction, mask = _checked(prediction, "prediction", np.uint8), _checked(mask, "mask", np.bool_)
     if mask.view(np.uint8).max() > 1:  # Pillow's 1-bit images store True as 255, and OpenCV sees the bytes.
         mask = mask.view(np.uint8) > 0
@@ -33,7 +36,7 @@ def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Image
     if resized:
         prediction = np.asarray(cv2.resize(prediction, mask.shape[::-1], interpolation=cv2.INTER_LINEAR), np.uint8)
     if not mask.any():
-        return ImageScores({}, None, 0.0, int(np.count_nonzero(prediction >= HALF)) / mask.size, resized)
+        return ImageScores({}, None, 0.0, int(np.count_nonzero(prediction >= HALF)) / mask.size, mask.size, resized)
 
     histograms = count_levels(prediction, mask)
     background, foreground, values = histograms.background, histograms.foreground, histograms.values
@@ -45,7 +48,16 @@ def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Image
         **binarised,
     }
     predicted = int((background + foreground)[HALF:].sum())
-    return ImageScores(scores, curves, histograms.object_area / mask.size, predicted / mask.size, resized)
+    return ImageScores(scores, curves, histograms.object_area / mask.size, predicted / mask.size, mask.size, resized)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Frees one large block, untouched, after which glibc reuses freed blocks up to that size (32 MiB at most).
+
+    Otherwise it hands each image's temporaries back to the kernel, and page faults take a tenth of the time or more.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _checked(array: NDArray, role: str, dtype: type) -> NDArray:

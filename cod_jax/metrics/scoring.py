@@ -21,6 +21,7 @@ Maps = Source | Iterable[Source]
 _Pair = tuple[str, Source, Source]
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_SMALL_IMAGE = 65_536  # Pixels. Below this, threads lose more by passing the GIL to and fro than they gain.
 
 
 def score(predictions: Maps, masks: Maps) -> Summary:
@@ -48,12 +49,23 @@ def score_sheet(predictions: Maps, masks: Maps, *, method: str = "", dataset: st
     pairs, total = _pairs(predictions, masks)
     with progress_bar() as bar:
         task = bar.add_task("Scoring", total=total)
-        for key, image_scores in thread_map(_score_pair, pairs):
+        for key, image_scores in _score_pairs(iter(pairs)):
             sheet.add(key, image_scores)
             bar.advance(task)
     if not sheet.rows and not sheet.empty_rows:
         raise UserError("There is nothing to score. Give at least one prediction and its mask.")
     return sheet
+
+
+def _score_pairs(pairs: Iterator[_Pair]) -> Iterator[tuple[str, ImageScores]]:
+    """On one thread for as long as the images are small, and from then on on all cores."""
+    pixels = 0
+    for count, pair in enumerate(pairs, 1):
+        key, image_scores = _score_pair(pair)
+        yield key, image_scores
+        pixels += image_scores.pixels
+        if pixels > count * _SMALL_IMAGE:
+            yield from thread_map(_score_pair, pairs)
 
 
 def _score_pair(pair: _Pair) -> tuple[str, ImageScores]:

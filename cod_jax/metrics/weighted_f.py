@@ -69,8 +69,7 @@ def _discount(
     else:
         pixels = np.flatnonzero(strays)
         errors, distances = prediction.ravel()[pixels] - np.uint8(low), finder.distances(pixels)
-    weights = np.minimum(distances, 2 * REACH, out=distances)  # Keeps clear of subnormal numbers, which are slow.
-    weights *= np.float32(math.log(0.5) / HALF_DISTANCE)
+    weights = np.multiply(distances, np.float32(math.log(0.5) / HALF_DISTANCE), out=distances)
     np.exp(weights, out=weights)
     weights *= errors
     return float(weights.sum(dtype=np.float64))
