@@ -1,0 +1,161 @@
+"""Times our training step and inference beside PyTorch's, plain and tuned. Needs torch, timm and transformers.
+
+    python -m benchmarks.step me2f:train camo_unet:infer:32 me2f_dinov2:infer:1:448
+    python -m benchmarks.step me2f:train --sides ours 'ours@variant:XLA_FLAGS=--flag=1 --other=2;NAME=VALUE'
+    python -m benchmarks.step me2f:infer:4 --sides ours tuned tuned@eager:TORCH_COMPILE_DISABLE=1
+    python -m benchmarks.step --check
+
+Plain is eager float32. Tuned is channels-last, fused Adam and torch.compile, with CUDA graphs on a GPU and frozen
+weights for inference, in bfloat16 where the hardware has it. Peak memory is the device's on a GPU, and the whole
+process's on a CPU.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.timing.cases import SIDES, SIZES, Case, Side
+from benchmarks.timing.jobs import Job
+
+Result = dict[str, Any]
+MAX_COMPILE_THREADS = 8
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("cases", nargs="*", type=Case.parse, help=f"MODEL:train|infer[:BATCH[:SIZE]]; models: {', '.join(SIZES)}")
+    add("--sides", nargs="+", type=Side.parse, default=[Side.parse(side) for side in SIDES], help=Side.__doc__)
+    add("--platform", choices=("cpu", "gpu"), default="gpu" if shutil.which("nvidia-smi") else "cpu")
+    add("--devices", type=int, default=1, help="also train our side on this many devices, with BATCH images each")
+    add("--seconds", type=float, default=2, help="how long each side is timed, at least")
+    add("--windows", type=int, default=5, help="how many timings the median is of")
+    add("--timeout", type=float, default=480, help="seconds that a side may take to compile, and again to be timed")
+    add(
+        "--together",
+        type=int,
+        help="how many sides compile at once (default: all on a GPU, 1 on a CPU). They share the GPU's memory, "
+        "and can disturb each other's search for kernels; 1 avoids both",
+    )
+    add("--json", type=Path, help="save the results here")
+    add("--profile", type=Path, help="write our side's slowest kernels and its HLO to this folder")
+    add("--check", action="store_true", help="check that the peers and our networks agree, and time nothing")
+    arguments = parser.parse_args()
+    if not arguments.cases and not arguments.check:
+        parser.error("give at least one case, such as me2f:train, or --check")
+    return arguments
+
+
+def plan(arguments: argparse.Namespace) -> list[tuple[Case, Side]]:
+    pairs, count = [], arguments.devices
+    for case in arguments.cases:
+        for side in arguments.sides:
+            pairs.append((case, side))
+            if side.kind == "ours" and case.mode == "train" and count > 1:
+                pairs.append((case, dataclasses.replace(side, devices=count)))
+    return pairs
+
+
+def start(case: Case, side: Side, arguments: argparse.Namespace, compilers: int) -> Job:
+    gpu, ours = arguments.platform == "gpu", side.kind == "ours"
+    defaults = {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_NUM_CPU_DEVICES": str(side.devices),
+        "TORCHINDUCTOR_COMPILE_THREADS": str(min(MAX_COMPILE_THREADS, max(2, (os.cpu_count() or 1) // compilers))),
+    }
+    if gpu and arguments.together != 1:
+        # Left alone, cuDNN's search may take all the free memory as workspace while another side needs some.
+        defaults |= {"OMP_NUM_THREADS": "2"} | ({} if ours else {"CUDNN_CONV_WSCAP_DBG": "4096"})
+    # Naming the platform makes a missing GPU an error, where JAX would fall back to the CPU.
+    platforms = {"JAX_PLATFORMS": "cuda,cpu" if gpu and ours else "cpu"}
+    stem = re.sub(r"[^\w=]+", "-", f"{case} {side.label} {side.devices}")[-200:]
+    settings = {name: getattr(arguments, name) for name in ("platform", "seconds", "windows")}
+    settings |= {"case": str(case), "kind": side.kind, "devices": side.devices}
+    settings["profile"] = str(arguments.profile / stem) if arguments.profile and ours else ""
+    return Job(settings, {**defaults, **os.environ, **platforms, **side.environment}, arguments.timeout)
+
+
+def describe(result: Result) -> str:
+    name = f"{result['case']:26} {result['side']}" + (f" on {result['devices']}" if result["devices"] > 1 else "")
+    if "error" in result:
+        return f"{name}: {result['error']}"
+    faults = "".join(f", {result[key]} {key}" for key in ("graph_breaks", "cuda_graph_skips") if result.get(key))
+    return (
+        f"{name:38} {result['images_per_second']:9.2f} images/s "
+        f"({min(result['windows']):.2f} to {max(result['windows']):.2f}), {result['step_ms']:.2f} ms; "
+        f"compile {result['compile_seconds']:.0f} s, peak {result['peak_gb']:.2f} GB, {result['dtype']}{faults}"
+    )
+
+
+def ratios(results: list[Result]) -> list[str]:
+    """Each of our sides against PyTorch's, or on several devices against itself on one."""
+    lines, timed = [], [result for result in results if "images_per_second" in result]
+    for ours in (result for result in timed if result["kind"] == "ours"):
+        parts = []
+        for other in (result for result in timed if result["case"] == ours["case"] and result["devices"] == 1):
+            ratio = ours["images_per_second"] / other["images_per_second"]
+            if ours["devices"] == 1 and other["kind"] != "ours":
+                parts.append(f"{ratio:.2f}x {other['side']}")
+            elif ours["devices"] > 1 and other["side"] == ours["side"]:
+                parts.append(f"{ratio / ours['devices']:.0%} scaling efficiency on {ours['devices']} devices")
+        if parts:
+            lines.append(f"{ours['case']:26} {ours['side']}: {', '.join(parts)}")
+    return lines
+
+
+def run_group(pairs: list[tuple[Case, Side]], arguments: argparse.Namespace, results: list[Result]) -> None:
+    """Warms all the sides at once, then times them one at a time."""
+    compilers = max(1, sum(side.kind == "tuned" for _, side in pairs))
+
+    def record(case: Case, side: Side, job: Job) -> None:
+        names = {"case": str(case), "side": side.label, "kind": side.kind, "devices": side.devices}
+        results.append(result := names | {"environment": side.environment} | job.result)
+        print(describe(result), flush=True)
+
+    def warm(case: Case, side: Side, job: Job) -> bool:
+        if not job.receive():
+            record(case, side, job)
+            return False
+        print(f"{case} {side.label} is warm", file=sys.stderr, flush=True)
+        return True
+
+    with ThreadPoolExecutor(len(pairs)) as pool, contextlib.ExitStack() as stack:
+        jobs = [(case, side, stack.enter_context(start(case, side, arguments, compilers))) for case, side in pairs]
+        for (case, side, job), ready in zip(jobs, list(pool.map(lambda job: warm(*job), jobs)), strict=True):
+            if ready:
+                job.measure()
+                record(case, side, job)
+            if arguments.json:
+                arguments.json.parent.mkdir(parents=True, exist_ok=True)
+                arguments.json.write_text(json.dumps(results, indent=1))
+            if arguments.profile and side.kind == "ours" and "error" not in job.result:
+                job.finish()
+                if "error" in job.result:
+                    print(f"{case} {side.label}: {job.result['error']}", flush=True)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.check:
+        from benchmarks.timing.agreement import check
+
+        return int(not check([case.model for case in arguments.cases] or list(SIZES)))
+    pairs, results = plan(arguments), []
+    together = arguments.together or (len(pairs) if arguments.platform == "gpu" else 1)
+    for first in range(0, len(pairs), together):
+        run_group(pairs[first : first + together], arguments, results)
+    machines = sorted({f"{result['version']} on {result['device']}" for result in results if "device" in result})
+    print("", *ratios(results), "; ".join(machines), sep="\n")
+    return int(any("error" in result for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

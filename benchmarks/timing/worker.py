@@ -1,0 +1,75 @@
+"""One side of one case, in a process of its own. It reports that it is warm, waits for a line, then times itself."""
+
+import json
+import math
+import os
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.timing.cases import Case, Workload
+
+# PyTorch records its CUDA graphs in the second step, and first replays them in the third.
+WARM_STEPS = {"gpu": 4, "cpu": 1}
+
+
+def seconds_for(workload: Workload, steps: int) -> float:
+    start = time.perf_counter()
+    workload.run(steps)
+    return time.perf_counter() - start
+
+
+def step_times(workload: Workload, seconds: float, windows: int) -> list[float]:
+    """Seconds per step in each window. Finding the windows' length also wakes a device that has been idle."""
+    steps, window = 1, seconds / windows
+    while (taken := seconds_for(workload, steps)) < window / 3:
+        steps *= 2
+    steps = math.ceil(steps * window / taken)
+    return [seconds_for(workload, steps) / steps for _ in range(windows)]
+
+
+def main(job: dict[str, Any]) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever the libraries print goes to the log.
+    case, gpu = Case.parse(job["case"]), job["platform"] == "gpu"
+    if job["kind"] == "ours":
+        from benchmarks.timing import jax_side
+
+        build = jax_side.prepare(case, job["devices"])
+    else:
+        from benchmarks.timing import torch_side
+
+        build = torch_side.prepare(case, job["kind"] == "tuned", gpu)
+
+    start = time.perf_counter()
+    workload = build()
+    workload.run(WARM_STEPS[job["platform"]])
+    warm_up = time.perf_counter() - start
+    details: dict[str, Any] = workload.details | (torch_side.compiler_counts() if job["kind"] == "tuned" else {})
+    peak = workload.device_bytes() if gpu else 0
+    print(json.dumps(details), file=replies, flush=True)
+    if not sys.stdin.readline():
+        return
+
+    times = step_times(workload, job["seconds"], job["windows"])
+    step, images = statistics.median(times), case.batch * job["devices"]
+    peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    result = {
+        "images_per_second": images / step,
+        "windows": [images / seconds for seconds in times],
+        "step_ms": 1e3 * step,
+        "compile_seconds": max(0, warm_up - WARM_STEPS[job["platform"]] * step),
+        "peak_gb": peak / 1e9,
+    }
+    print(json.dumps(result), file=replies, flush=True)
+    if job["profile"]:
+        from benchmarks.timing.kernels import write_profile
+
+        write_profile(workload, Path(job["profile"]), steps=5 if gpu else 1)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
