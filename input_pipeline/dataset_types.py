@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from input_pipeline import synthetic
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import Pair, match_folders, pair_folders
 from input_pipeline.images import Encoded, read_image, read_mask
@@ -16,6 +17,7 @@ from input_pipeline.parallel import thread_map
 
 SIZE_TOLERANCE = 0.05
 _SIZE_NOTES = 3
+_CHUNK = 64  # Pairs hashed in one task: a small file costs less to hash than to hand to a thread.
 
 
 class Dataset(abc.ABC):
@@ -92,7 +94,8 @@ class FolderDataset(Dataset):
 
     def fingerprint(self) -> str:
         # Sizes and dates would be quicker, but a copy changes dates and an edit can keep both.
-        return digest(thread_map(_digest_pair, self._pairs))
+        chunks = (self._pairs[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
+        return digest(part for parts in thread_map(_digest_pairs, chunks) for part in parts)
 
 
 class SyntheticDataset(Dataset):
@@ -104,13 +107,9 @@ class SyntheticDataset(Dataset):
         self._seed = seed
 
     def sources(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        from input_pipeline import synthetic  # Imports OpenCV, which folders do not need.
-
         return synthetic.scene(self._seed, range(len(self))[index])
 
     def fingerprint(self) -> str:
-        from input_pipeline import synthetic
-
         return digest([f"{self.spec} {synthetic.VERSION}".encode()])
 
 
@@ -135,9 +134,10 @@ def digest(parts: Iterable[bytes]) -> str:
     return combined.hexdigest()
 
 
-def _digest_pair(pair: Pair) -> bytes:
-    key, image, mask = pair
+def _digest_pairs(pairs: Sequence[Pair]) -> list[bytes]:
     try:
-        return digest([os.fsencode(key), image.read_bytes(), mask.read_bytes()]).encode()
+        return [
+            digest([os.fsencode(key), image.read_bytes(), mask.read_bytes()]).encode() for key, image, mask in pairs
+        ]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error

@@ -141,7 +141,7 @@ def _opened(source: str | os.PathLike[str] | Encoded | Image.Image) -> Iterator[
             yield image
     except UserError:
         raise
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         limit = MAX_PIXELS // 1_000_000
         raise UserError(f"{_name(source)} is above the limit of {limit} megapixels. Shrink or tile it.") from error
     except UnidentifiedImageError as error:

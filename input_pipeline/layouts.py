@@ -83,14 +83,15 @@ def _search(folder: Path, name: str, role: Role | None, depth: int) -> list[Layo
     parts = {child.name: child for child in children if role_of(child.name)}
     if role and len({role_of(part) for part in parts}) > 1:
         return _search(pick_part(parts, role, folder, "Name the subfolder to use."), name, role, depth - 1)
-    layouts = []
+    found = {
+        child: _search(child, f"{name}-{child.name}" if child.name in parts else child.name, role, depth - 1)
+        for child in children
+    }
+    layouts = [layout for within in found.values() for layout in within]
     for child in children:
-        child_name = f"{name}-{child.name}" if child.name in parts else child.name
-        found = _search(child, child_name, role, depth - 1)
-        if not found and depth == _MAX_DEPTH and _first(_subfolders(child), _IMAGE_FOLDERS):
+        if layouts and not found[child] and _first(_subfolders(child), _IMAGE_FOLDERS):
             # A test set that lost its masks would otherwise drop out of the table unnoticed.
             raise UserError(f"{child} has images but no mask folder. Add one named GT, or list the other datasets.")
-        layouts += found
     return layouts
 
 

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import tensorflow_datasets as tfds
 from filelock import FileLock
 
-from input_pipeline.dataset_types import digest
 from input_pipeline.errors import UserError, log
+from input_pipeline.storage import cache_folder, cache_key
 from input_pipeline.tfds_storage import staged, write_records
 
 _RECORDS_FILE = "records.array_record"
@@ -21,7 +20,7 @@ def with_random_access(pieces: Sequence[Any], file_format: Any) -> Sequence[Any]
     """TFDS file instructions that point at ArrayRecord files. Copies go to the cache; the source may be read-only."""
     if file_format == tfds.core.FileFormat.ARRAY_RECORD:
         return pieces
-    root = Path(os.environ.get("COD_CACHE_DIR") or platformdirs.user_cache_dir("cod-jax")) / "tfds"
+    root = cache_folder("tfds")
     root.mkdir(parents=True, exist_ok=True)
     copies = {piece.filename: root / _identity(Path(piece.filename)) for piece in pieces}
     with FileLock(root / "lock"):  # The processes of one job all arrive here together.
@@ -36,7 +35,7 @@ def with_random_access(pieces: Sequence[Any], file_format: Any) -> Sequence[Any]
 
 def _identity(shard: Path) -> str:
     status = shard.stat()
-    return digest([os.fsencode(f"{shard.resolve()} {status.st_size} {status.st_mtime_ns}")])[:32]
+    return cache_key(str(shard.resolve()), status.st_size, status.st_mtime_ns)
 
 
 def _records(shard: str, file_format: Any) -> Iterator[bytes]:
