@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cod_jax.layers import Conv, ConvNorm, adaptive_mean, global_mean, record_attention, resize
-from cod_jax.layers.modules import kernel_init
+from cod_jax.layers.initializers import kernel_init
 
 
 def up(x: Array, like: Array) -> Array:

@@ -12,15 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from cod_jax.layers.convolution import convolve
+from cod_jax.layers.initializers import kernel_init
 from cod_jax.layers.target import target
 
 MOMENTUM = 0.9
 EPSILON = 1e-5
 FOLDED = "folded"
 ATTENTION = "attention"
-
-# PyTorch's default for convolutions, which the papers' learning rates were chosen for.
-kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 def global_mean(x: Array) -> Array:

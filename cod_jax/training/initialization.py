@@ -32,10 +32,10 @@ def describe(network: nn.Module, image_shape: tuple[int, ...]) -> tuple[Tree, li
 
 
 def random_variables(network: nn.Module, image_shape: tuple[int, ...], seed: int) -> Tree:
-    """What `network.init` gives, as NumPy arrays.
+    """Starting values, as NumPy arrays.
 
     Under `jax.jit` every initialiser would be compiled, and run eagerly so would every layer. Here the images are
-    abstract and all else is eager, so only the initialisers run, and those of one shape share their compilation.
+    abstract and all else is eager, so only the initialisers run.
     """
     variables = {}
 

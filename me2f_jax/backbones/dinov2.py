@@ -1,5 +1,7 @@
 """DINOv2 (Oquab et al., 2023), with optional low-rank adapters (Hu et al., 2021)."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,13 +10,14 @@ from jax import Array
 
 from cod_jax.layers import resize
 from cod_jax.layers.attention import multi_head_attention
+from cod_jax.layers.initializers import uniform
 from cod_jax.layers.resize import mix_axis
 
 PATCH = 14
 PRETRAINED_GRID = 37
 ADAPTER_PREFIX = "adapter"
 
-_normal = nn.initializers.normal(0.02)
+_small = functools.partial(uniform, bound=0.035)
 
 
 class Linear(nn.Module):
@@ -25,10 +28,10 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", _normal, (self.features, x.shape[-1])).astype(x.dtype)
+        kernel = self.param("kernel", _small, (self.features, x.shape[-1])).astype(x.dtype)
         y = jnp.inner(x, kernel) + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         if self.adapter_rank:
-            down = self.param(f"{ADAPTER_PREFIX}_down", _normal, (x.shape[-1], self.adapter_rank))
+            down = self.param(f"{ADAPTER_PREFIX}_down", _small, (x.shape[-1], self.adapter_rank))
             up = self.param(f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
             y += x @ down.astype(x.dtype) @ up.astype(x.dtype)
         return y
@@ -85,12 +88,12 @@ class DINOv2(nn.Module):
         patches = resize(images, (rows * PATCH, columns * PATCH)).reshape(-1, rows, PATCH, columns, PATCH, 3)
         patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(-1, rows * columns, 3 * PATCH**2)
 
-        positions = self.param("positions", _normal, (1 + PRETRAINED_GRID**2, self.width))
+        positions = self.param("positions", _small, (1 + PRETRAINED_GRID**2, self.width))
         grid = positions[1:].reshape(PRETRAINED_GRID, PRETRAINED_GRID, self.width)
         for axis, size in enumerate((rows, columns)):
             grid = mix_axis(grid, axis, _bicubic_matrix(PRETRAINED_GRID, size))
         x = Linear(self.width, name="patches")(patches) + grid.reshape(-1, self.width)
-        class_token = self.param("class_token", _normal, (1, self.width)) + positions[:1]
+        class_token = self.param("class_token", _small, (1, self.width)) + positions[:1]
         x = jnp.concatenate([jnp.broadcast_to(class_token, (x.shape[0], 1, self.width)), x], axis=1)
 
         block = nn.remat(Block) if self.remat else Block

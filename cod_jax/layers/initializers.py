@@ -1,0 +1,19 @@
+"""Random starting weights."""
+
+import math
+
+import jax
+import numpy as np
+
+
+def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> jax.Array | np.ndarray:
+    """Float32 values in [-bound, bound). NumPy draws them unless `key` is traced: XLA takes 0.5 s per shape."""
+    if isinstance(key, jax.core.Tracer):
+        return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return (2 * rng.random(shape, np.float32) - 1) * bound
+
+
+def kernel_init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array | np.ndarray:
+    """PyTorch's default for convolutions, which the papers' learning rates were chosen for."""
+    return uniform(key, shape, math.prod(shape[:-1]) ** -0.5)
