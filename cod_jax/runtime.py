@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from input_pipeline.errors import UserError
-from input_pipeline.storage import cache_folder
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -25,6 +24,8 @@ def keep_freed_memory() -> None:
 @functools.cache
 def prepare_process() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
+    from input_pipeline.storage import cache_folder  # It needs platformdirs, which the step benchmark does without.
+
     keep_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
