@@ -1,8 +1,17 @@
 """Files from the Hugging Face hub."""
 
+import re
 from pathlib import Path
 
 from input_pipeline.errors import UserError, log
+
+
+def is_hub_name(text: str) -> bool:
+    """Whether `text` reads as OWNER/NAME, and not as a file or folder."""
+    looks_right = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not text.endswith(
+        (".safetensors", ".pth", ".pt", ".bin")
+    )
+    return bool(looks_right) and not Path(text).exists()
 
 
 def fetch(repository: str, filename: str, hint: str) -> Path:

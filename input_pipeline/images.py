@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from input_pipeline.errors import UserError
 
@@ -102,10 +102,13 @@ def is_plain_photo(source: Encoded) -> bool:
         return image.format in ("JPEG", "PNG") and image.mode == "RGB" and _orientation(image) == 1
 
 
-def write_png(path: str | os.PathLike[str] | io.BytesIO, array: np.ndarray) -> None:
+def write_png(path: str | os.PathLike[str] | io.BytesIO, array: np.ndarray, software: str = "") -> None:
     """Writes uint8 grey, RGB or RGBA. The lightest compression is several times faster than the default."""
+    info = PngImagePlugin.PngInfo()
+    if software:
+        info.add_text("Software", software)
     try:
-        Image.fromarray(array).save(path, format="PNG", compress_level=1)
+        Image.fromarray(array).save(path, format="PNG", compress_level=1, pnginfo=info)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
 

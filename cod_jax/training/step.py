@@ -36,9 +36,12 @@ class TrainState(flax.struct.PyTreeNode):
 
     @classmethod
     def create(cls, variables: Tree, optimizer: optax.GradientTransformation) -> "TrainState":
-        params = variables["params"]
-        step, first_bad_step = jnp.zeros((), jnp.int32), jnp.full((), NO_BAD_STEP, jnp.int32)
-        return cls(step, params, variables.get("batch_stats", {}), optimizer.init(params), first_bad_step)
+        return cls.at(0, variables, optimizer.init(variables["params"]))
+
+    @classmethod
+    def at(cls, step: int, variables: Tree, opt_state: Any) -> "TrainState":
+        count, first_bad_step = jnp.array(step, jnp.int32), jnp.array(NO_BAD_STEP, jnp.int32)
+        return cls(count, variables["params"], variables.get("batch_stats", {}), opt_state, first_bad_step)
 
     @property
     def variables(self) -> Tree:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from cod_jax import trees
-from cod_jax.hub import fetch
+from cod_jax.hub import fetch, is_hub_name
 from cod_jax.spec import Weights
 from input_pipeline.errors import UserError
 from me2f_jax.backbones import is_transformer, make_backbone
@@ -54,7 +54,7 @@ def read_state(source: str) -> Weights:
     path = Path(source).expanduser()
     if path.is_dir():
         path /= "model.safetensors"
-    elif not path.exists() and path.suffix not in (".safetensors", ".pth", ".pt", ".bin"):
+    elif is_hub_name(source):
         path = fetch(source, "model.safetensors", _LOCAL_FILE_HINT)
     if not path.is_file():
         raise UserError(f"There is no weights file {path}. {_LOCAL_FILE_HINT}")

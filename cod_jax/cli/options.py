@@ -1,0 +1,46 @@
+"""Options that several commands share."""
+
+import argparse
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="RUN", help="a run folder, or an export's folder or hub name (default: the shipped model)"
+    )
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="best|last|STEP", help="which of a run's checkpoints (default: best)"
+    )
+    parser.add_argument(
+        "--backbone", default="", metavar="FILE", help="a local copy of the backbone, in place of a download"
+    )
+
+
+def add_inference_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
+    parser.add_argument(
+        "--batch-size", type=positive, metavar="N", help="default: 1 for each CPU, 8 for each accelerator"
+    )
+    parser.add_argument(
+        "--dtype", default="auto", choices=["auto", "float32", "bfloat16"], help="default: bfloat16 on accelerators"
+    )
+
+
+def add_config_options(parser: argparse.ArgumentParser, default: str | None) -> None:
+    parser.add_argument(
+        "--config",
+        default=default,
+        required=not default,
+        metavar="PRESET_OR_FILE",
+        help="a preset's name or a launch file",
+    )
+    parser.add_argument(
+        "--workdir", metavar="DIR", help="where results go, and where to resume from (default: runs/PRESET)"
+    )
+    parser.epilog = "Set any config field with --config.FIELD=VALUE, as in --config.data.train=FOLDER."
+    parser.set_defaults(overrides=[])

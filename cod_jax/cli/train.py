@@ -1,0 +1,47 @@
+"""`cod train`."""
+
+import argparse
+import json
+import shlex
+from pathlib import Path
+
+from cod_jax.cli.options import add_config_options
+from input_pipeline.errors import log
+
+QUICKSTART = "quickstart"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_options(parser, QUICKSTART)
+    parser.add_argument("--show", action="store_true", help="print every field of the config as JSON, and stop")
+
+
+def run(args: argparse.Namespace) -> None:
+    from cod_jax.config import flat_fields, load_config, parse_overrides
+
+    config = load_config(args.config, parse_overrides(args.overrides))
+    if args.show:
+        print(json.dumps(flat_fields(config), indent=1))
+        return
+
+    from cod_jax.metrics import format_table
+    from cod_jax.training.distributed import is_primary
+    from cod_jax.training.launch import train
+
+    workdir = Path(args.workdir or Path("runs", Path(args.config).stem))
+    scores = train(config, workdir)
+    if not is_primary():
+        return
+    if scores:
+        print(format_table(scores), flush=True)
+    model = shlex.quote(f"--model={workdir}")
+    if scores and config.save_examples:
+        log.info("\nExample photos, masks and overlays are in %s.", workdir / "examples")
+    log.info("\nThe run is in %s. To try next:", workdir)
+    if args.config == QUICKSTART:
+        log.info("  cod predict photo.jpg --out=masks --overlay    # a real photo, with the shipped model")
+        log.info("  cod train --config=finetune --config.data.train=FOLDER    # your own images and masks")
+        log.info("  cod report %s --out=report", shlex.quote(str(workdir)))
+    else:
+        log.info("  cod evaluate %s DATASET", model)
+        log.info("  cod predict %s --out=masks IMAGE_OR_FOLDER", model)

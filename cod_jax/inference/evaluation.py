@@ -1,0 +1,46 @@
+"""Scoring a model on datasets. It equals writing its masks and scoring those."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from cod_jax.console import track
+from cod_jax.inference.model import Model
+from cod_jax.metrics import ImageScores, ScoreSheet, score_image
+from input_pipeline.datasets import Dataset, open_datasets
+from input_pipeline.parallel import thread_map
+from input_pipeline.preprocessing import quantise
+
+
+def evaluate(model: Model, *datasets: str | os.PathLike[str], flip: bool = False) -> dict[str, dict[str, Any]]:
+    """The scores of `cod score`, under each dataset's name."""
+    opened = open_datasets([os.fspath(dataset) for dataset in datasets], "test")
+    return {dataset.name: evaluate_dataset(model, dataset, flip).summary() for dataset in opened}
+
+
+def evaluate_dataset(model: Model, dataset: Dataset, flip: bool = False, batch_size: int | None = None) -> ScoreSheet:
+    return make_sheet(model, dataset, score_images(model, dataset, range(len(dataset)), flip, batch_size))
+
+
+def score_images(
+    model: Model, dataset: Dataset, indices: Sequence[int], flip: bool = False, batch_size: int | None = None
+) -> Iterator[tuple[str, ImageScores]]:
+    """Each image's key and scores. Decoding, prediction and scoring overlap."""
+    outputs = model.run(thread_map(dataset.load, indices), lambda pair: pair[0], flip, batch_size=batch_size)
+    scores = thread_map(lambda result: score_image(quantise(result[1].probability()), result[0][1]), outputs)
+    keys = (dataset.keys[index] for index in indices)
+    return zip(keys, track(scores, f"Evaluating on {dataset.name}", len(indices)), strict=True)
+
+
+def make_sheet(model: Model, dataset: Dataset, scored: Iterable[tuple[str, ImageScores]]) -> ScoreSheet:
+    sheet = ScoreSheet(Path(model.source).name, dataset.name, {"model": model.source, "dataset": dataset.spec})
+    for key, scores in scored:
+        sheet.add(key, scores)
+    return sheet
+
+
+def save_sheets(sheets: Iterable[ScoreSheet], folder: Path) -> None:
+    for sheet in sheets:
+        sheet.save(folder / f"{quote(sheet.dataset, safe=' ')}.json")

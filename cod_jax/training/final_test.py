@@ -1,0 +1,46 @@
+"""The end of a run: its best checkpoint is read back and scored on the test sets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from cod_jax.inference.evaluation import make_sheet, save_sheets, score_images
+from cod_jax.inference.loading import load
+from cod_jax.inference.model import Model
+from cod_jax.inference.pictures import overlay
+from cod_jax.training import distributed
+from cod_jax.training.run_folder import RunFolder
+from input_pipeline.datasets import Dataset
+from input_pipeline.images import write_png
+from input_pipeline.preprocessing import quantise
+
+
+def final_test(run: RunFolder, datasets: Sequence[Dataset], examples: int) -> dict[str, dict[str, Any]]:
+    """Each process scores its share of the images, and all return the whole result."""
+    if not datasets:
+        return {}
+    model = load(run.path)
+    sheets = []
+    for dataset in datasets:
+        share = np.array_split(np.arange(len(dataset)), jax.process_count())[jax.process_index()].tolist()
+        with distributed.failing_together():
+            scored = list(score_images(model, dataset, share))
+        sheets.append(make_sheet(model, dataset, (pair for part in distributed.gather(scored) for pair in part)))
+    if distributed.is_primary():
+        for stale in run.scores.glob("*.json"):  # Scores of an earlier checkpoint, from before the run was extended.
+            stale.unlink()
+        save_sheets(sheets, run.scores)
+        _save_examples(model, datasets[0], examples, run)
+    return {sheet.dataset: sheet.summary() for sheet in sheets}
+
+
+def _save_examples(model: Model, dataset: Dataset, count: int, run: RunFolder) -> None:
+    for index, key in enumerate(dataset.keys[:count]):
+        image, _ = dataset.load(index)
+        mask = quantise(model.predict(image))
+        for kind, picture in {"photos": image, "masks": mask, "overlays": overlay(image, mask)}.items():
+            path = run.path / "examples" / kind / f"{key}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_png(path, picture)

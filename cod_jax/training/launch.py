@@ -1,0 +1,188 @@
+"""`train`: from a config and a folder to a trained, evaluated model."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from cod_jax import runtime, trees
+from cod_jax.config import flat_fields, from_saved, preprocessing_of, resolved
+from cod_jax.console import progress_bar, track
+from cod_jax.inference.weight_files import read_weights, write_weights
+from cod_jax.spec import find_spec, from_fields
+from cod_jax.training import checkpoints, distributed
+from cod_jax.training.features import cache_features
+from cod_jax.training.final_test import final_test
+from cod_jax.training.initialization import describe
+from cod_jax.training.loop import Loop, Plan, validate
+from cod_jax.training.monitor import Monitor, tensorboard_writer
+from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.training.run_folder import RunFolder
+from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step, make_validation_step, replicated
+from cod_jax.training.weights import split_frozen, starting_variables
+from cod_jax.trees import Tree
+from input_pipeline import tf_data
+from input_pipeline.augmentation import Augmentation
+from input_pipeline.batches import Batches
+from input_pipeline.datasets import open_datasets
+from input_pipeline.errors import UserError, log
+from input_pipeline.parallel import thread_map
+from input_pipeline.splits import TrainingData
+
+
+def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """Trains, or resumes the run in `workdir`, and returns the scores on each dataset of `data.test`."""
+    config = resolved(config)
+    distributed.initialize(config.distributed)
+    runtime.prepare_process()
+    _check_batch_size(config)
+    run = RunFolder(Path(workdir))
+    with contextlib.ExitStack() as stack:
+        with distributed.failing_together():
+            data = TrainingData(config.data.train, config.data.val)
+            test_sets = open_datasets(config.data.test, "test")
+            if distributed.is_primary():
+                stack.enter_context(run.locked())
+            trainer = Trainer(config, run, data)
+        with distributed.failing_together():
+            if distributed.is_primary():
+                trainer.write_record()
+        trainer.fit()
+        return final_test(run, test_sets, config.save_examples)
+
+
+def _check_batch_size(config: ConfigDict) -> None:
+    multiple = jax.device_count() * config.accumulate
+    if config.batch_size % multiple:
+        raise UserError(
+            f"batch_size={config.batch_size} cannot be split over {jax.device_count()} device(s) and "
+            f"accumulate={config.accumulate}. Use a multiple of {multiple}, such as {-(-config.batch_size // multiple) * multiple}."
+        )
+
+
+class Trainer:
+    """Everything that a run needs, checked and loaded before the run folder is changed."""
+
+    def __init__(self, config: ConfigDict, run: RunFolder, data: TrainingData) -> None:
+        self.config, self.run, self.data = config, run, data
+        self.spec = find_spec(config.model.name)
+        self.dtype = runtime.compute_dtype(config.dtype)
+        self.network = self.spec.network(config, self.dtype)
+        self.settings = from_fields(OptimizerSettings, config.optimizer)
+        preprocessing = preprocessing_of(config)
+        shapes, self.attention_blocks = describe(self.network, preprocessing.shape)
+
+        self.start = max(run.steps(), default=0)
+        if self.start:
+            run.check_resumable(flat_fields(config), flat_fields(from_saved(run.record()["config"])), data.fingerprints)
+            self.pretrained_fingerprint = run.record()["fingerprints"]["pretrained"]
+            self.variables = checkpoints.restore_variables(run, self.start)
+            self.frozen = trees.unflatten(read_weights(run.frozen_file)) if run.record()["has_frozen_weights"] else {}
+        else:
+            variables, self.pretrained_fingerprint = starting_variables(self.spec, config, self.network, shapes)
+            self.variables, self.frozen = split_frozen(self.spec, config, variables)
+
+        splits = data.splits(preprocessing, config.data.keep_empty, config.data.negatives, track)
+        self.augmentation = from_fields(Augmentation, config.augment)
+        share = (jax.process_index(), jax.process_count())
+        self.batches = Batches(
+            splits.train, config.batch_size, config.data.edge_width, self.augmentation, config.seed, share
+        )
+        self.val_batches = Batches(
+            splits.val, config.batch_size // config.accumulate, config.data.edge_width, share=share
+        )
+        self.total_steps = config.steps or config.epochs * self.batches.steps_per_epoch
+        if self.start:
+            run.check_length(self.total_steps)
+
+    def write_record(self) -> None:
+        self.run.write_record(
+            config=flat_fields(self.config),
+            total_steps=self.total_steps,
+            training_sets=self.data.names,
+            training_images=len(self.batches.examples),
+            validation_images=len(self.val_batches.examples),
+            has_frozen_weights=bool(self.frozen),
+            fingerprints={**self.data.fingerprints, "pretrained": self.pretrained_fingerprint},
+        )
+        if self.frozen and not self.start:
+            write_weights(self.run.frozen_file, trees.flatten(self.frozen))
+
+    def _plan(self) -> Plan:
+        config = self.config
+        deepest = max(self.spec.depth(tuple(name.split("/"))) for name in trees.flatten(self.variables["params"]))
+        return Plan(
+            steps=range(self.start, self.total_steps),
+            steps_per_epoch=self.batches.steps_per_epoch,
+            checkpoint_every=config.checkpoint_every,
+            validate_every=config.validate_every,
+            best_by=config.best_by,
+            patience=config.patience,
+            cycle_steps=self.settings.cycle_length(deepest),
+        )
+
+    def _cache_features(self) -> None:
+        if not (self.config.cache_features and self.spec.has_frozen_encoder(self.config)):
+            return
+        if not self.augmentation.only_flips:
+            log.info("Augmentations other than flips change the frozen features, so they are not cached.")
+            return
+        identity = [trees.fingerprint(trees.flatten(self.frozen)), str(self.dtype)]
+        wanted = [(self.batches.examples, self.augmentation.views), (self.val_batches.examples, [0])]
+        cache_features(self.network, self.frozen, identity, wanted)
+
+    def _state(self, optimizer: Any) -> TrainState:
+        """On the host. Adam's moments and all counters start at zero."""
+        shapes = jax.eval_shape(optimizer.init, self.variables["params"])
+        if self.start:
+            opt_state = checkpoints.restore_optimizer(self.run, self.start, shapes)
+        else:
+            opt_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        return TrainState.at(self.start, self.variables, opt_state)
+
+    def fit(self) -> None:
+        config, plan, mesh = self.config, self._plan(), data_mesh()
+        progress = checkpoints.restore_progress(self.run, self.start) if self.start else checkpoints.Progress()
+        if not plan.steps or (not progress.epoch and plan.is_out_of_patience(progress, self.start)):
+            log.info("%s has finished training, at step %d.", self.run.path, self.start)
+            return
+        with distributed.failing_together():
+            self._cache_features()
+        log.info(
+            "%s %s on %d images: steps %d to %d, on %d %s device(s), in %s.",
+            *("Resuming" if self.start else "Training", config.model.name, len(self.batches.examples)),
+            *(self.start + 1, self.total_steps, mesh.size, jax.default_backend().upper(), self.dtype),
+        )
+        objective = Objective(self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth)
+        params = self.variables["params"]
+        optimizer = make_optimizer(self.settings, self.total_steps, params, self.spec.depth, self.attention_blocks)
+        state, frozen = jax.make_array_from_process_local_data(replicated(mesh), (self._state(optimizer), self.frozen))
+        train_step = make_train_step(objective, optimizer, mesh, config.accumulate)
+        validation_step = make_validation_step(objective, mesh)
+
+        def validation(variables: Tree) -> dict[str, float]:
+            batches = thread_map(self.val_batches.__getitem__, range(self.val_batches.steps_per_epoch))
+            return validate(
+                functools.partial(validation_step, variables, frozen), batches, len(self.val_batches.examples), mesh
+            )
+
+        with (
+            contextlib.closing(tensorboard_writer(self.run)) as writer,
+            contextlib.closing(checkpoints.Checkpoints(self.run)) as saver,
+            contextlib.closing(tf_data.stream(self.batches, plan.steps)) as stream,
+            progress_bar() as bar,
+        ):
+            Loop(
+                plan=plan,
+                mesh=mesh,
+                train_step=lambda state, batch: train_step(state, frozen, batch),
+                validation=validation if self.val_batches.examples else None,
+                checkpoints=saver,
+                monitor=Monitor(self.run, writer, bar, plan.steps, config.batch_size, config.log_every),
+                progress=progress,
+            ).run(state, stream)

@@ -1,0 +1,121 @@
+"""The training loop. It takes NumPy batches, and never waits for the step that it has just launched."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from cod_jax.training.checkpoints import Checkpoints, Progress
+from cod_jax.training.distributed import stop_requests
+from cod_jax.training.monitor import SCORES, Monitor, average
+from cod_jax.training.step import NO_BAD_STEP, Batch, TrainState, batch_sharding
+from cod_jax.trees import Tree
+from input_pipeline.errors import UserError, log
+
+STEPS_IN_FLIGHT = 3
+
+
+class Interrupted(UserError):
+    """Training saved a checkpoint and stopped, because of SIGTERM or Ctrl-C."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """When the loop does what.
+
+    Attributes:
+        validate_every: In epochs.
+        patience: Validations, or cycles of `cycle_steps` if that is set, with no new best before stopping. 0 never stops.
+    """
+
+    steps: range
+    steps_per_epoch: int
+    checkpoint_every: int
+    validate_every: int
+    best_by: str
+    patience: int
+    cycle_steps: int
+
+    def is_out_of_patience(self, progress: Progress, step: int) -> bool:
+        if not self.patience or progress.best_step is None or progress.stale < self.patience:
+            return False
+        # Under a cyclic rate the loss rises with the rate, so only whole cycles say anything.
+        return step - progress.best_step >= self.patience * self.cycle_steps
+
+
+def to_devices(batch: Batch, mesh: Mesh) -> Batch:
+    """This process's rows, as its part of the global batch."""
+    return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
+
+
+def validate(step: Callable[[Batch], Any], batches: Iterable[Batch], count: int, mesh: Mesh) -> dict[str, float]:
+    """Mean scores over `count` images. The rows that fill up the last batch are dropped."""
+    results: list[Any] = []
+    for batch in batches:
+        results.append(step(to_devices(batch, mesh)))
+        jax.block_until_ready(results[-STEPS_IN_FLIGHT:][0])  # Bounds the batches held on the device.
+    results = jax.device_get(results)
+    return average({name: np.concatenate([result[name] for result in results])[:count] for name in SCORES})
+
+
+@dataclasses.dataclass
+class Loop:
+    plan: Plan
+    mesh: Mesh
+    train_step: Callable[[TrainState, Batch], tuple[TrainState, Any]]
+    validation: Callable[[Tree], dict[str, float]] | None
+    checkpoints: Checkpoints
+    monitor: Monitor
+    progress: Progress
+
+    def run(self, state: TrainState, batches: Iterable[Batch]) -> None:
+        plan = self.plan
+        in_flight: collections.deque[tuple[int, Any]] = collections.deque()
+        with stop_requests() as should_stop:
+            for step, batch in enumerate(batches, start=plan.steps.start + 1):
+                state, scalars = self.train_step(state, to_devices(batch, self.mesh))
+                in_flight.append((step, jax.copy_to_host_async(scalars)))
+                is_last, interrupted = step == plan.steps.stop, should_stop(step)
+                ends_epoch = is_last or step % plan.steps_per_epoch == 0
+                due = is_last or interrupted or step % plan.checkpoint_every == 0
+                # Before any save, every step so far is known to be finite.
+                while len(in_flight) > (0 if due or ends_epoch else STEPS_IN_FLIGHT):
+                    self._account(*in_flight.popleft())
+                if ends_epoch:
+                    self._end_epoch(state, step)
+                gives_up = ends_epoch and not is_last and plan.is_out_of_patience(self.progress, step)
+                if due or gives_up or self.progress.best_step == step:
+                    self.monitor.flush()
+                    self.checkpoints.save(state, self.progress, step)
+                if gives_up:
+                    log.info("Stopping early: validation was best at step %d.", self.progress.best_step)
+                    break
+                if interrupted and not is_last:
+                    self.checkpoints.wait()
+                    raise Interrupted(f"Stopped and saved at step {step}. Run the same command to go on.")
+            self.checkpoints.wait()
+
+    def _account(self, step: int, scalars: Any) -> None:
+        scalars = jax.device_get(scalars)
+        if scalars["first_bad_step"] != NO_BAD_STEP:
+            raise UserError(
+                f"The loss or a gradient was not finite at step {scalars['first_bad_step']}; nothing later was saved.\n"
+                "Try a lower optimizer.learning_rate, or dtype=float32, in a new --workdir."
+            )
+        self.progress.epoch.append({name: float(scalars[name]) for name in SCORES})
+        self.monitor.step(step, scalars)
+
+    def _end_epoch(self, state: TrainState, step: int) -> None:
+        plan, progress, scores = self.plan, self.progress, None
+        if self.validation and (step == plan.steps.stop or step % (plan.steps_per_epoch * plan.validate_every) == 0):
+            scores = self.validation(state.variables)
+            value = scores["loss"] if plan.best_by == "loss" else -scores[plan.best_by]
+            progress.stale += 1
+            if np.isfinite(value) and (progress.best_value is None or value < progress.best_value):
+                progress.best_step, progress.best_value, progress.stale = step, value, 0
+        self.monitor.epoch(step, step / plan.steps_per_epoch, progress.epoch, scores)
+        progress.epoch = []

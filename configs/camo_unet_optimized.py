@@ -1,0 +1,12 @@
+"""The optimised CAMO-UNet: CBAM on the skips, eq. 1 under eq. 2 for convolutions, eq. 3 for attention blocks."""
+
+from ml_collections import ConfigDict
+
+from cod_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config("camo_unet")
+    config.model.cbam = True
+    config.optimizer.update(learning_rate=1e-3, min_rate=1e-5, schedule="cyclic_cosine", attention_schedule=True)
+    return config

@@ -1,0 +1,67 @@
+"""Batches of image, mask and edge. Each is a pure function of seed and step, so a resumed run needs no input state."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.augmentation import Augmentation
+from input_pipeline.edges import edge_map
+from input_pipeline.examples import Example
+
+Batch = dict[str, Any]
+
+_SHUFFLE, _AUGMENT = 0, 1
+
+
+class Batches:
+    """`batches[step]` is this process's rows of that step's global batch.
+
+    The examples form one endless stream, so the last batch of an epoch is filled from the next one.
+
+    Args:
+        augmentation: None gives the examples unchanged and in order, for validation.
+        share: This process's index, and the number of processes.
+    """
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        batch_size: int,
+        edge_width: int,
+        augmentation: Augmentation | None = None,
+        seed: int = 0,
+        share: tuple[int, int] = (0, 1),
+    ) -> None:
+        self.examples, self.batch_size = examples, batch_size
+        self.steps_per_epoch = -(-len(examples) // batch_size)
+        self._edge_width, self._augmentation, self._seed = edge_width, augmentation, seed
+        process, processes = share
+        self._rows = range(process * batch_size // processes, (process + 1) * batch_size // processes)
+        self._order = functools.lru_cache(maxsize=4)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, _SHUFFLE, epoch]).permutation(len(self.examples))
+
+    def __getitem__(self, step: int) -> Batch:
+        batch: Batch = {}
+        features = []
+        for row, position in enumerate(step * self.batch_size + row for row in self._rows):
+            epoch, index = divmod(position, len(self.examples))
+            example = self.examples[self._order(epoch)[index] if self._augmentation else index]
+            (image, mask), view = example.read(), 0
+            if self._augmentation:
+                image, mask, view = self._augmentation(
+                    image, mask, np.random.default_rng([self._seed, _AUGMENT, position])
+                )
+            # Derived last, the edge is as sharp and as wide under any augmentation.
+            for name, array in {"image": image, "mask": mask, "edge": edge_map(mask, self._edge_width)}.items():
+                if row == 0:
+                    batch[name] = np.empty((len(self._rows), *array.shape), np.uint8)
+                batch[name][row] = array
+            if example.store.features:
+                features.append(example.read_features(view))
+        if features:
+            batch["features"] = tuple(np.stack(level) for level in zip(*features, strict=True))
+        return batch

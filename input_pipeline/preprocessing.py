@@ -1,0 +1,78 @@
+"""The one way from a photo to a network's input, and the one way from its logits back to the photo."""
+
+import dataclasses
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from input_pipeline.shadows import relight
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Part of a saved model, so prediction repeats what training did.
+
+    Attributes:
+        size: The side of the network's square input.
+        keep_aspect: Whether the photo is padded with black to a square, or squashed to one.
+        grayscale: Whether the network sees one channel.
+        relight_shadows: Whether shadows are found and brightened.
+    """
+
+    size: int
+    keep_aspect: bool = False
+    grayscale: bool = False
+    relight_shadows: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, 1 if self.grayscale else 3
+
+    def _window(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """Where a photo of this shape lies in the input."""
+        height, width = (max(1, round(side * self.size / max(shape[:2]))) for side in shape[:2])
+        if not self.keep_aspect:
+            height = width = self.size
+        top, left = (self.size - height) // 2, (self.size - width) // 2
+        return slice(top, top + height), slice(left, left + width)
+
+    def image(self, image: np.ndarray) -> np.ndarray:
+        """uint8 (H, W, 3) -> uint8 `self.shape`."""
+        result = np.zeros(self.shape, np.uint8)
+        window = result[self._window(image.shape)]
+        image = _resample(image, window.shape)
+        if self.relight_shadows:
+            image = relight(image)
+        window[:] = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None] if self.grayscale else image
+        return result
+
+    def mask(self, mask: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """A boolean mask, at any size -> uint8 (size, size) coverage, in line with its image."""
+        result = np.zeros(self.shape[:2], np.uint8)
+        window = result[self._window(image_shape)]
+        window[:] = _resample(mask.astype(np.uint8) * 255, window.shape)
+        return result
+
+    def restore(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """A float32 (size, size) map, with the padding cut off, at the photo's size."""
+        return cv2.resize(values[self._window(image_shape)], image_shape[1::-1], interpolation=cv2.INTER_LINEAR)
+
+    def probability(self, logits: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """Logits -> float32 probabilities at the photo's size."""
+        values = self.restore(logits * np.float32(0.5), image_shape)
+        # The sigmoid through tanh cannot overflow, and in place it needs no second photo-sized array.
+        np.tanh(values, out=values)
+        values += 1
+        values *= 0.5
+        return values
+
+
+def quantise(probability: np.ndarray) -> np.ndarray:
+    """Probabilities -> the nearest of 256 levels, with no stretching."""
+    return cv2.convertScaleAbs(probability, alpha=255)
+
+
+def _resample(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Bilinear, and antialiased when shrinking, as in PyTorch's data loaders."""
+    return np.asarray(Image.fromarray(array).resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
