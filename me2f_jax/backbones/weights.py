@@ -60,7 +60,7 @@ def read_state(source: str) -> Weights:
         raise UserError(f"There is no weights file {path}. {_LOCAL_FILE_HINT}")
     try:
         return load_file(path) if path.suffix == ".safetensors" else _read_torch(path)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError):
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, OSError, LookupError):
         raise UserError(f"{path} is damaged, or holds more than plain weights. {_LOCAL_FILE_HINT}") from None
 
 
