@@ -4,13 +4,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cod_jax.layers import Conv, global_mean, record_attention
+from cod_jax.layers import Conv, global_mean, largest, record_attention
 
 REDUCTION = 8
 
 
 def _global_max(x: Array) -> Array:
-    return x.max((1, 2), keepdims=True)
+    return largest(largest(x, 1), 2)
 
 
 class SpatialAttention(nn.Module):
@@ -19,7 +19,7 @@ class SpatialAttention(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         mean = x.mean(-1, keepdims=True, dtype=jnp.float32).astype(x.dtype)
-        summary = jnp.concatenate([mean, x.max(-1, keepdims=True)], -1)
+        summary = jnp.concatenate([mean, largest(x, -1)], -1)
         return x * record_attention(self, nn.sigmoid(Conv(1, 7, name="conv")(summary)))
 
 

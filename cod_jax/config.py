@@ -116,7 +116,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         try:
             if isinstance(value, str) and kind in (bool, int, float):
                 value = _BOOLEANS[value.lower()] if kind is bool else kind(value)
-            config[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            config.update_from_flattened_dict({name: os.fspath(value) if isinstance(value, os.PathLike) else value})
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{name} must be of type {kind.__name__}, like {fields[name]!r}, not {value!r}.") from None
     return config

@@ -1,4 +1,4 @@
-"""The modules of Tong, Zhang and Yang, "ME2FNet: Muti-level Edge-Enhanced Fusion Network for Camouflaged Object Detection".
+"""The modules of ME2FNet, the multi-level edge-enhanced fusion network of Tong, Zhang and Yang.
 
 Equation numbers are the paper's. docs/me2fnet.md lists how we read its unclear points.
 """

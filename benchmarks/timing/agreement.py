@@ -7,31 +7,16 @@ import numpy as np
 import torch
 
 from benchmarks.peers.weights import load_variables
+from benchmarks.seeded import relative_error, seeded_variables
 from benchmarks.timing.cases import Case
 from benchmarks.timing.jax_side import make_objective
 from benchmarks.timing.torch_side import Loss, make_peer, to_tensors
-from cod_jax import trees
 from cod_jax.training.initialization import describe
 from cod_jax.training.step import Batch, Objective
 from cod_jax.trees import Tree
 
 TOLERANCE = 1e-3
 BATCH, SIZE = 4, 112
-
-
-def lively_variables(shapes: Tree, rng: np.random.Generator) -> Tree:
-    """Random values throughout, since a zero bias or a unit variance would hide a mistake."""
-
-    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name.endswith("conv3/scale"):  # Small residual branches keep rounding errors from compounding.
-            return rng.uniform(0.1, 0.3, shape)
-        if name.endswith(("scale", "scale1", "scale2", "var")):
-            return rng.uniform(0.7, 1.3, shape)
-        spread = 0.1 if len(shape) == 1 else np.prod(shape[:-1]) ** -0.5
-        return spread * rng.standard_normal(shape, np.float32)
-
-    flat = trees.flatten(shapes)
-    return trees.unflatten({name: draw(name, leaf.shape).astype(np.float32) for name, leaf in flat.items()})
 
 
 def our_results(objective: Objective, variables: Tree, batch: Batch, train: bool) -> list[jax.Array]:
@@ -45,7 +30,7 @@ def check(models: Sequence[str]) -> bool:
     agreed = True
     for model in models:
         case, objective, peer = Case(model, "train", BATCH, SIZE), make_objective(model, np.float32), make_peer(model)
-        variables = lively_variables(describe(objective.network, case.image_shape)[0], np.random.default_rng(0))
+        variables = seeded_variables(describe(objective.network, case.image_shape)[0])
         load_variables(peer, variables)
         batch = case.random_batch()
         # Noise alone pools to the same values in every image, which BatchNorm would blow up.
@@ -56,9 +41,7 @@ def check(models: Sequence[str]) -> bool:
                 ours = jax.jit(our_results, static_argnums=(0, 3))(objective, variables, batch, train)
             with torch.no_grad():
                 theirs = [*(logits[:, 0] for logits in peer.train(train)(images)), Loss(peer)(images, masks, edges)]
-            errors = np.array(
-                [np.abs(a - b.numpy()).max() / b.abs().max().item() for a, b in zip(ours, theirs, strict=True)]
-            )
+            errors = np.array([relative_error(np.asarray(a), b.numpy()) for a, b in zip(ours, theirs, strict=True)])
             agreed &= (close := bool(errors.max() < TOLERANCE))
             print(
                 f"{model:12} {'train' if train else 'eval':5} relative error: outputs {errors[:-1].max():.1e}, "

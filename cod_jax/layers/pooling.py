@@ -32,6 +32,22 @@ def adaptive_mean(x: Array, bins: int) -> Array:
     return pooled.astype(x.dtype)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def largest(x: Array, axis: int) -> Array:
+    """The maximum along an axis, which is kept.
+
+    `jnp.max` finds its winner again by equality. XLA may recompute `x` with other rounding, and then it gives NaN.
+    """
+    return x.max(axis, keepdims=True)
+
+
+@largest.defjvp
+def _largest_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (tangent,) = primals, tangents
+    is_winner = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim) == x.argmax(axis, keepdims=True)
+    return largest(x, axis), jnp.where(is_winner, tangent, 0).sum(axis, keepdims=True)
+
+
 def max_pool_2x2(x: Array) -> Array:
     """Stride 2, no padding: an odd last row or column is dropped."""
     if target() == "plain":

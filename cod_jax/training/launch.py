@@ -59,9 +59,10 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, dict
 def _check_batch_size(config: ConfigDict) -> None:
     multiple = jax.device_count() * config.accumulate
     if config.batch_size % multiple:
+        larger = config.batch_size + -config.batch_size % multiple
         raise UserError(
             f"batch_size={config.batch_size} cannot be split over {jax.device_count()} device(s) and "
-            f"accumulate={config.accumulate}. Use a multiple of {multiple}, such as {-(-config.batch_size // multiple) * multiple}."
+            f"accumulate={config.accumulate}. Use a multiple of {multiple}, such as {larger}."
         )
 
 

@@ -29,7 +29,7 @@ class Plan:
 
     Attributes:
         validate_every: In epochs.
-        patience: Validations, or cycles of `cycle_steps` if that is set, with no new best before stopping. 0 never stops.
+        patience: Validations, and cycles of `cycle_steps`, with no new best before stopping. 0 never stops.
     """
 
     steps: range
