@@ -148,7 +148,8 @@ def main() -> int:
         from benchmarks.timing.agreement import check
 
         return int(not check([case.model for case in arguments.cases] or list(SIZES)))
-    pairs, results = plan(arguments), []
+    pairs = plan(arguments)
+    results: list[Result] = []
     together = arguments.together or (len(pairs) if arguments.platform == "gpu" else 1)
     for first in range(0, len(pairs), together):
         run_group(pairs[first : first + together], arguments, results)

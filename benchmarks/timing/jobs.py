@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 LOG_LINES = 12
 
@@ -34,6 +34,7 @@ class Job:
                 bufsize=0,
                 start_new_session=True,
             )
+        self.requests, self.replies = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
 
     def __enter__(self) -> "Job":
         return self
@@ -44,9 +45,9 @@ class Job:
 
     def receive(self) -> bool:
         """Waits for the next reply, and says whether one came."""
-        if not select.select([self.process.stdout], [], [], max(0, self.deadline - time.monotonic()))[0]:
+        if not select.select([self.replies], [], [], max(0, self.deadline - time.monotonic()))[0]:
             self._fail(f"timed out after {self.timeout:g} s")
-        elif line := self.process.stdout.readline():
+        elif line := self.replies.readline():
             self.result |= json.loads(line)
         else:
             self._fail("failed")
@@ -56,7 +57,7 @@ class Job:
         """Lets a warm worker time itself."""
         self.deadline = time.monotonic() + self.timeout
         with contextlib.suppress(BrokenPipeError):  # `receive` reports a worker that has died.
-            self.process.stdin.write(b"\n")
+            self.requests.write(b"\n")
         self.receive()
 
     def finish(self) -> None:
