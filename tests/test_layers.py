@@ -1,0 +1,185 @@
+"""Each platform's form of a layer equals the plain form and a NumPy statement, in value and in gradient."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from cod_jax import layers, trees
+from cod_jax.layers import ConvNorm, SplitPadding
+from cod_jax.layers.attention import multi_head_attention
+from cod_jax.layers.convolution import convolve
+from cod_jax.layers.modules import FOLDED
+from cod_jax.layers.target import tracing_for
+from me2f_jax.backbones.resnet import Res2NetBlock
+from tests import plain_layers as plain
+from tests.plain_layers import Weights, assert_close, noise, variables_for
+
+
+def in_every_form(function, *inputs):
+    """`function`'s results, after checking that every target gives the same."""
+
+    def forms(*inputs):
+        results = []
+        for name in ("plain", "cpu", "gpu"):
+            with tracing_for(name):
+                results.append(function(*inputs))
+        return results
+
+    reference, *fast = jax.jit(forms)(*inputs)
+    for result in fast:
+        assert_close(result, reference)
+    return reference
+
+
+def check(layer, statement, *inputs):
+    """The statement's gradient is its central difference along a random direction, in float64."""
+    expected = statement(*inputs)
+    cotangent = noise(*expected.shape, seed=1)
+
+    def value_and_gradients(cotangent, *inputs):
+        value, backward = jax.vjp(layer, *inputs)
+        return value, backward(cotangent)
+
+    value, gradients = in_every_form(value_and_gradients, cotangent, *inputs)
+    assert_close(value, expected)
+    for index, gradient in enumerate(gradients):
+        direction = jax.tree.map(lambda x: noise(*x.shape, seed=2).astype(float), inputs[index])
+        ahead, behind = (
+            statement(*inputs[:index], _moved(inputs[index], direction, step), *inputs[index + 1 :])
+            for step in (1e-7, -1e-7)
+        )
+        slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, direction)))
+        assert slope == pytest.approx(np.vdot(ahead - behind, cotangent) / 2e-7, rel=1e-3, abs=1e-3)
+
+
+def _moved(tree, direction, step):
+    return jax.tree.map(lambda x, d: x + step * d, tree, direction)
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "dilation"),
+    [
+        ((7, 6), (1, 1, 3, 4), 1, 1),
+        ((7, 6), (1, 1, 9, 1), 2, 1),
+        ((1, 1), (1, 1, 3, 4), 1, 1),
+        ((7, 6), (3, 3, 9, 4), 1, 1),
+        ((7, 6), (3, 3, 3, 4), 2, 1),
+        ((9, 4), (3, 3, 3, 4), 1, 5),
+        ((9, 8), (3, 3, 3, 4), 2, 2),
+        ((7, 6), (1, 5, 3, 4), 1, 1),
+        ((7, 6), (5, 1, 3, 4), 1, 1),
+        ((6, 9), (7, 7, 1, 2), 2, 1),
+    ],
+)
+def test_convolution(size, kernel, stride, dilation):
+    ours, statement = (functools.partial(f, stride=stride, dilation=dilation) for f in (convolve, plain.convolve))
+    check(ours, statement, noise(2, *size, kernel[2]), noise(*kernel))
+
+
+@pytest.mark.parametrize(("pool", "window"), [(layers.max_pool_2x2, 2), (layers.max_pool_3x3, 3)])
+class TestMaxPool:
+    @pytest.mark.parametrize("size", [(6, 7), (5, 4)])
+    def test_equals_the_statement(self, pool, window, size):
+        check(pool, lambda x: plain.max_pool(x, window), noise(2, *size, 3) - 1)
+
+    def test_a_tie_has_one_winner(self, pool, window):
+        x = np.ones((1, 6, 7, 2), np.float32)
+        gradient = in_every_form(lambda x: jax.grad(lambda x: pool(x).sum())(x), x)
+        assert gradient.sum() == plain.max_pool(x, window).size
+
+
+@pytest.mark.parametrize(("size", "bins"), [((13, 13), 6), ((5, 2), 3)])
+def test_adaptive_mean(size, bins):
+    check(lambda x: layers.adaptive_mean(x, bins), lambda x: plain.adaptive_mean(x, bins), noise(2, *size, 3))
+
+
+def test_box_mean():
+    check(
+        lambda x: layers.box_mean(x, 5), lambda x: plain.windows(x[..., None], (5, 5)).mean((3, 4, 5)), noise(2, 9, 4)
+    )
+
+
+def test_long_bfloat16_means_keep_their_value():
+    def means(x):
+        return layers.box_mean(x[..., 0], 31)[0, 20, 20], layers.global_mean(x), layers.adaptive_mean(x, 1)
+
+    for mean in jax.jit(means)(np.ones((1, 40, 40, 1), jnp.bfloat16)):
+        assert mean.item() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(("old", "new"), [((3, 5), (6, 20)), ((1, 2), (5, 6)), ((4, 9), (7, 4)), ((8, 3), (2, 3))])
+def test_resize(old, new):
+    check(lambda x: layers.resize(x, new), lambda x: plain.resize(x, new), noise(2, *old, 3))
+
+
+def test_resize_logits():
+    check(lambda x: layers.resize_logits(x, (12, 7)), lambda x: plain.resize(x, (12, 7))[..., 0], noise(2, 3, 5, 1))
+
+
+def test_attention():
+    def statement(*inputs):
+        heads = zip(*(np.split(x.astype(float), 3, -1) for x in inputs), strict=True)
+        return plain.cat(*(plain.softmax(q @ k.swapaxes(1, 2) / np.sqrt(4)) @ v for q, k, v in heads))
+
+    check(functools.partial(multi_head_attention, heads=3), statement, *(noise(2, 5, 12, seed=s) for s in (3, 4, 5)))
+
+
+def check_module(module, statement, x, train):
+    variables = variables_for(module, x, train=train)
+    stats = variables["batch_stats"]
+    check(
+        lambda params, x: module.apply({**variables, "params": params}, x, train, mutable=["batch_stats"])[0],
+        lambda params, x: statement(Weights(params, stats, train), x),
+        variables["params"],
+        x,
+    )
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_conv_norm(train):
+    check_module(ConvNorm(4, 3, stride=2), lambda w, x: w.conv_bn_relu(x, stride=2), noise(2, 7, 6, 3), train)
+
+
+def test_running_statistics_move_as_in_pytorch_and_hold_no_padding():
+    module, x = ConvNorm(6, padding=SplitPadding(3, outputs=2)), noise(2, 2, 3, 5)
+    variables = variables_for(module, x, train=True)
+    new = in_every_form(lambda v: module.apply(v, x, True, mutable=["batch_stats"])[1]["batch_stats"], variables)
+    old, y = variables["batch_stats"], plain.convolve(x, variables["params"]["kernel"])
+    assert_close(new["mean"], 0.9 * old["mean"] + 0.1 * y.mean((0, 1, 2)))
+    assert_close(new["var"], 0.9 * old["var"] + 0.1 * y.var((0, 1, 2), ddof=1))
+
+
+def test_one_pooled_image_trains_on_the_running_statistics():
+    x = noise(1, 1, 1, 5)
+    y, weights = plain.run(ConvNorm(4, relu=False), x, train=True)
+    assert_close(y, Weights(weights.params, weights.stats, train=False).conv_bn(x))
+
+
+def res2net_block(w, x):
+    """A block within a stage, whose input and output are alike."""
+    *splits, last = np.split(w["conv1"].conv_bn_relu(x), 4, -1)
+    y0 = w["split0"].conv_bn_relu(splits[0])
+    y1 = w["split1"].conv_bn_relu(splits[1] + y0)
+    y2 = w["split2"].conv_bn_relu(splits[2] + y1)
+    return plain.relu(x + w["conv3"].conv_bn(plain.cat(y0, y1, y2, last)))
+
+
+def test_padded_res2net_widths_in_training():
+    with tracing_for("gpu"):
+        assert SplitPadding(3).padded > 3
+    check_module(Res2NetBlock(planes=8, stride=1), res2net_block, noise(2, 4, 3, 32), train=True)
+
+
+def test_folded_and_padded_weights_need_no_others():
+    module, x = Res2NetBlock(planes=8, stride=1), noise(2, 4, 3, 32)
+    variables = variables_for(module, x, train=False)
+
+    def from_folded(variables, x):
+        folded = module.apply(variables, jnp.zeros_like(x), False, mutable=[FOLDED])[1]
+        assert {name.split("/")[0] for name in trees.flatten(folded)} == {FOLDED}
+        return module.apply(folded, x, False)
+
+    assert_close(in_every_form(from_folded, variables, x), res2net_block(Weights.of(variables, train=False), x))

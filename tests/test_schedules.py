@@ -1,0 +1,150 @@
+"""Learning rates, read back from the parameters' movement, against values worked out by hand from eq. 1-3."""
+
+import doctest
+import math
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+
+from cod_jax import schedules, trees
+from cod_jax.layers import record_attention
+from cod_jax.spec import Predictions
+from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
+from input_pipeline.errors import UserError
+from tests.plain_layers import sigmoid
+
+PARAMS = {name: {"kernel": np.zeros((1, 1), np.float32)} for name in ("conv0", "conv1", "conv2", "gate1")}
+HALVING = math.log(2)
+
+
+def depth(path):
+    return int(path[0][-1])
+
+
+def rates_of(optimizer, attention):
+    """How far each module's parameter moves in each step. Under a constant gradient Adam's own step is 1."""
+
+    def step(state, gate):
+        updates, state = optimizer.update(jax.tree.map(np.ones_like, PARAMS), state, PARAMS, attention={1: gate})
+        return state, {name: -module["kernel"][0, 0] for name, module in optax.apply_updates(PARAMS, updates).items()}
+
+    run = jax.jit(lambda gates: jax.lax.scan(step, optimizer.init(PARAMS), gates)[1])
+    return {name: rates.tolist() for name, rates in run(np.array(attention, np.float32)).items()}
+
+
+def made(total_steps=4, **settings):
+    return make_optimizer(OptimizerSettings(**settings), total_steps, PARAMS, depth, [("gate1",)])
+
+
+def close_to(*rates):
+    return pytest.approx(rates, rel=1e-4, abs=1e-6)
+
+
+def by_hand():
+    rates = {f"conv{level}": schedules.scale_by_rate(schedules.triangular_cycle(1, 5, 1, level)) for level in range(3)}
+    rates["gate1"] = schedules.scale_by_rate(schedules.triangular_cycle(1, 5, 1, 1))
+    return schedules.by_group(rates, {name: {"kernel": name} for name in PARAMS})
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [by_hand(), made(schedule="cyclic", min_rate=1, learning_rate=5, cycle_steps=1)],
+    ids=["pieces", "made"],
+)
+def test_equation_1_doubles_the_period_with_each_depth(optimizer):
+    rates = rates_of(optimizer, [0] * 9)
+    assert rates["conv0"] == close_to(1, 5, 1, 5, 1, 5, 1, 5, 1)
+    assert rates["conv1"] == close_to(1, 3, 5, 3, 1, 3, 5, 3, 1)
+    assert rates["conv2"] == close_to(1, 2, 3, 4, 5, 4, 3, 2, 1)
+    assert rates["gate1"] == rates["conv1"]
+
+
+def test_equation_2_is_half_a_cosine_that_then_holds():
+    rates = rates_of(made(total_steps=3, schedule="cosine", min_rate=1, learning_rate=5), [0] * 5)
+    assert rates["conv0"] == rates["conv2"] == close_to(5, 4, 2, 1, 1)
+
+
+def test_equation_2_as_the_envelope_of_equation_1():
+    # The peaks are 5, 4, 2 and 1 at steps 0 to 3.
+    optimizer = made(total_steps=3, schedule="cyclic_cosine", min_rate=1, learning_rate=5, cycle_steps=1)
+    rates = rates_of(optimizer, [0] * 4)
+    assert rates["conv0"] == close_to(1, 4, 1, 1)
+    assert rates["conv1"] == close_to(1, 2.5, 2, 1)
+    assert rates["conv2"] == close_to(1, 1.75, 1.5, 1)
+
+
+def test_equation_3_follows_the_attention_and_spares_the_convolutions():
+    # 1 + 4 (1 + attention / 2) / 2^t
+    optimizer = made(
+        min_rate=1, learning_rate=5, attention_schedule=True, attention_weight=0.5, attention_decay=HALVING
+    )
+    quiet, lively = rates_of(optimizer, [0, 0, 0]), rates_of(optimizer, [1, 0.5, 2])
+    assert quiet["gate1"] == close_to(5, 3, 2)
+    assert lively["gate1"] == close_to(7, 3.5, 3)
+    assert quiet["conv1"] == lively["conv1"] == close_to(5, 5, 5)
+
+
+def test_depth_scale_lowers_shallow_rates_and_warm_up_ramps_all():
+    rates = rates_of(made(learning_rate=8, depth_scale=0.5, warmup_steps=2), [0] * 3)
+    assert rates["conv2"] == close_to(4, 8, 8)
+    assert rates["conv1"] == close_to(2, 4, 4)
+    assert rates["conv0"] == close_to(1, 2, 2)
+
+
+def test_polynomial_decay():
+    rates = rates_of(made(schedule="polynomial", learning_rate=1), [0] * 5)
+    assert rates["conv0"] == close_to(1, 0.75**0.9, 0.5**0.9, 0.25**0.9, 0)
+
+
+class Gate(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return x * record_attention(self, nn.sigmoid(x + self.param("bias", nn.initializers.zeros, (1,))))
+
+
+class TwoGates(nn.Module):
+    @nn.compact
+    def __call__(self, images, train):
+        x = images / 255
+        return Predictions((Gate(name="first1")(x) + Gate(name="second1")(2 * x))[..., 0])
+
+
+def test_live_activations_set_the_rate_in_the_training_step():
+    params = {name: {"bias": np.zeros(1, np.float32)} for name in ("first1", "second1")}
+    settings = OptimizerSettings(learning_rate=1, attention_schedule=True, attention_weight=0.5)
+    optimizer = make_optimizer(settings, 4, params, depth, [("first1",), ("second1",)])
+    objective = Objective(TwoGates(), lambda found, targets: found.mask.mean((1, 2)), depth)
+    step = make_train_step(objective, optimizer, data_mesh(jax.devices()[:1]))
+    for level in (51, 255):
+        image = np.full((2, 2, 2, 1), level, np.uint8)
+        batch = {"image": image, "mask": image[..., 0], "edge": image[..., 0]}
+        state, scalars = step(TrainState.create({"params": params}, optimizer), {}, batch)
+        expected = 1 + 0.5 * (sigmoid(level / 255) + sigmoid(2 * level / 255))
+        assert [-float(bias[0]) for bias in trees.flatten(state.params).values()] == close_to(expected, expected)
+        assert float(scalars["rate/attention_1"]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("label", ["typo", None])
+def test_a_parameter_in_no_group_is_an_error(label):
+    with pytest.raises(ValueError, match=r"stray.*in no group"):
+        schedules.by_group({"conv": schedules.scale_by_rate(lambda step: 1)}, {"kept": "conv", "stray": label})
+
+
+def test_a_parameter_with_no_depth_is_an_error():
+    with pytest.raises(ValueError, match="gate1/kernel is in no group"):
+        make_optimizer(OptimizerSettings(), 4, PARAMS, lambda path: None if path[0] == "gate1" else 0)
+
+
+def test_an_unknown_schedule_names_the_choices():
+    with pytest.raises(UserError, match="cyclic_cosine"):
+        OptimizerSettings(schedule="linear")
+
+
+def test_the_docstring_example_runs():
+    results = doctest.testmod(schedules)
+    assert results.attempted
+    assert not results.failed
