@@ -1,0 +1,188 @@
+"""The best and worst images of a dataset: photo, truth, each method's mask, and a model's inner maps."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from cod_jax.metrics import ScoreSheet, score_image
+from cod_jax.report.methods import Benchmark, ImageId, Method
+from cod_jax.report.notes import Notes
+from cod_jax.report.statistics import HEADLINE, score_array
+from input_pipeline.datasets import open_datasets
+from input_pipeline.errors import UserError
+from input_pipeline.folders import match_folders
+from input_pipeline.images import read_image, read_map, read_mask
+from input_pipeline.preprocessing import quantise
+
+if TYPE_CHECKING:
+    from cod_jax.inference.model import Model
+
+_THUMBNAIL_SIDE = 320
+_GATES_SHOWN = 3
+_DRIFT = 0.02  # In S. More than another device or dtype explains.
+
+_Loader = Callable[[str], tuple[np.ndarray | None, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    """A small uint8 picture, grey or RGB."""
+
+    pixels: np.ndarray
+    caption: str = ""
+
+
+@dataclasses.dataclass
+class Example:
+    image: ImageId
+    verdict: str
+    photo: np.ndarray | None
+    truth: np.ndarray
+    masks: dict[Method, Tile] = dataclasses.field(default_factory=dict)
+    inner: dict[tuple[Method, str], Tile] = dataclasses.field(default_factory=dict)
+
+
+class Gallery:
+    """Chosen by the first method's S-measure. A method with several seeds is shown by its first."""
+
+    def __init__(self, benchmark: Benchmark, count: int, notes: Notes) -> None:
+        self.benchmark, self._notes = benchmark, notes
+        self.judge = benchmark.methods[0]
+        self.examples = self._load(self._choose(count))
+
+    def _choose(self, count: int) -> dict[ImageId, str]:
+        images = self.benchmark.shared_images(*self.benchmark.methods)
+        if not images or not count:
+            return {}
+        scores = score_array(self.benchmark, self.judge, images)[..., HEADLINE.index("s_measure")].mean(1)
+        ranked = [images[index] for index in np.argsort(-scores, kind="stable")]
+        best = ranked[: min(count, (len(ranked) + 1) // 2)]
+        return dict.fromkeys(best, "Best") | dict.fromkeys(ranked[len(best) :][::-1][:count], "Worst")
+
+    def _load(self, chosen: dict[ImageId, str]) -> list[Example]:
+        """From the first sheet whose files are still there. Masks without photos are better than nothing."""
+        if not chosen:
+            return []
+        name = self.benchmark.name
+        sheets = [sheet for method in self.benchmark.methods for sheet in method.sheets(name)]
+        problems = []
+        for with_photos in (True, False):
+            for sheet in sheets:
+                try:
+                    load = _loader(sheet, with_photos)
+                    examples = [Example(image, verdict, *load(image[0])) for image, verdict in chosen.items()]
+                except (UserError, OSError) as error:
+                    problems.append(str(error))
+                    continue
+                if not with_photos:
+                    self._notes.add(f"No photos among the examples of {name}. {problems[0]}")
+                return examples
+        self._notes.add(f"No examples for {name}: its masks cannot be read. {problems[-1]}")
+        return []
+
+    def add_saved_maps(self, method: Method) -> None:
+        if not self.examples:
+            return
+        try:
+            files = _files(method.sheets(self.benchmark.name)[0], "predictions")
+            for example in self.examples:
+                self._add_mask(example, method, read_map(files(example.image[0])[0]))
+        except (UserError, OSError) as error:
+            self._notes.add(f"No masks of {method.name} among the examples of {self.benchmark.name}. {error}")
+
+    def add_predictions(self, method: Method, model: Model) -> None:
+        for example in self.examples:
+            if example.photo is not None:
+                maps = model.maps(example.photo)
+                self._add_mask(example, method, quantise(maps.pop("mask")))
+                if "edge" in maps:
+                    example.inner[method, "edge"] = Tile(_thumbnail(quantise(maps.pop("edge"))))
+                for name in _spread_over(list(maps)):
+                    example.inner[method, name] = _heat_map(maps[name])
+
+    def _add_mask(self, example: Example, method: Method, mask: np.ndarray) -> None:
+        """The caption is the score of the very picture above it."""
+        shown = score_image(mask, example.truth).scores.get("s_measure", 0.0)
+        if abs(shown - self.benchmark.rows[method][0][example.image]["s_measure"]) > _DRIFT:
+            self._notes.add(
+                f"The masks shown for {method.name} on {self.benchmark.name} are not those that were scored. "
+                "The scores came from another checkpoint or from --flip, or the files have changed since."
+            )
+        example.masks[method] = Tile(_thumbnail(mask), f"S {shown:.3f}")
+
+    def columns(self, inner: bool) -> Iterator[tuple[str, list[Tile | None]]]:
+        """Each column's heading and tiles: the photo, the truth and the masks, or if `inner`, the inner maps."""
+        examples = self.examples
+        if inner:
+            for method, name in dict.fromkeys(key for example in examples for key in example.inner):
+                yield f"{method.name}: {name}", [example.inner.get((method, name)) for example in examples]
+            return
+        if photos := [Tile(_thumbnail(example.photo)) for example in examples if example.photo is not None]:
+            yield "Photo", [*photos]
+        yield "Truth", [Tile(_thumbnail(example.truth * np.uint8(255))) for example in examples]
+        for method in self.benchmark.methods:
+            if any(method in example.masks for example in examples):
+                yield method.name, [example.masks.get(method) for example in examples]
+
+
+def _loader(sheet: ScoreSheet, with_photos: bool) -> _Loader:
+    """From a key to the photo and the truth."""
+    if "dataset" not in sheet.sources:
+        files = _files(sheet, "images" if with_photos else "predictions")
+        return lambda key: (read_image(files(key)[0]) if with_photos else None, read_mask(files(key)[1]))
+    datasets = open_datasets([sheet.sources["dataset"]], "test")
+    found = {key: (dataset, index) for dataset in datasets for index, key in enumerate(dataset.keys)}
+
+    def load(key: str) -> tuple[np.ndarray, np.ndarray]:
+        if key not in found:
+            raise UserError(f"{sheet.sources['dataset']} no longer holds {key}.")
+        dataset, index = found[key]
+        return dataset.load(index)
+
+    return load
+
+
+def _files(sheet: ScoreSheet, role: str) -> Callable[[str], tuple[Path, Path]]:
+    """From a key to its file among the sheet's `images` or `predictions`, and its mask's."""
+    if role not in sheet.sources or "masks" not in sheet.sources:
+        fix = " Give them to `cod score` with --images=DIR." if role == "images" else ""
+        raise UserError(f"The scores do not say where the {role} are.{fix}")
+    folder, masks = Path(sheet.sources[role]), Path(sheet.sources["masks"])
+    if folder.is_file():
+        return lambda key: (folder, masks)
+    for path in (masks, folder):
+        if not path.is_dir():
+            raise UserError(f"There is no folder {path}.")
+    pairs = {key: (file, mask) for key, file, mask in match_folders(folder, masks).pairs}
+
+    def find(key: str) -> tuple[Path, Path]:
+        if key not in pairs:
+            raise UserError(f"{folder} does not hold {key}.")
+        return pairs[key]
+
+    return find
+
+
+def _spread_over(names: list[str]) -> list[str]:
+    """The first, the middle and the last of a model's gates, of which it may have dozens."""
+    count = min(len(names), _GATES_SHOWN)
+    return [names[round(position)] for position in np.linspace(0, len(names) - 1, count)]
+
+
+def _heat_map(values: np.ndarray) -> Tile:
+    """Stretched, since a gate often varies little. The caption keeps the true range."""
+    low, high = float(values.min()), float(values.max())
+    levels = _thumbnail(quantise((values - low) / max(high - low, 1e-6)))
+    return Tile(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1], f"{low:.2f} to {high:.2f}")
+
+
+def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    scale = min(1, _THUMBNAIL_SIDE / max(pixels.shape[:2]))
+    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

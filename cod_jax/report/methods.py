@@ -1,0 +1,175 @@
+"""From trials to the rows of a table. Identity comes from configs, paths and masks, and never from a name alone."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from cod_jax.metrics import ScoreSheet
+from cod_jax.metrics.sheet import Row
+from cod_jax.report.inputs import Run, Trial
+from cod_jax.report.notes import Notes
+from cod_jax.report.text import printable
+from input_pipeline.errors import UserError
+
+ImageId = tuple[str, float]
+"""An image's key and its object's area, which tells apart two masks of one name."""
+
+
+def rows_by_image(sheet: ScoreSheet) -> dict[ImageId, Row]:
+    return {(row["key"], round(row["object_area"], 9)): row for row in sheet.rows}
+
+
+@dataclasses.dataclass(eq=False)
+class Method:
+    """One row of the tables: a trial, or several that differ only in their seed."""
+
+    name: str
+    trials: list[Trial]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [trial.run for trial in self.trials if trial.run]
+
+    def sheets(self, dataset: str) -> list[ScoreSheet]:
+        """One for each seed that was scored on the dataset."""
+        return [sheet for trial in self.trials if (sheet := trial.sheet(dataset))]
+
+
+@dataclasses.dataclass(eq=False)
+class Benchmark:
+    """A dataset, with the methods that were scored on it."""
+
+    name: str
+    methods: list[Method]
+
+    @functools.cached_property
+    def rows(self) -> dict[Method, list[dict[ImageId, Row]]]:
+        """Each method's per-image scores, seed by seed."""
+        return {method: [rows_by_image(sheet) for sheet in method.sheets(self.name)] for method in self.methods}
+
+    @functools.cached_property
+    def images(self) -> list[ImageId]:
+        """The largest set of images that any method was scored on."""
+        return max((sorted(rows) for seeds in self.rows.values() for rows in seeds), key=len)
+
+    def shared_images(self, *methods: Method) -> list[ImageId]:
+        """The images that every seed of these methods was scored on."""
+        return sorted(set.intersection(*(set(rows) for method in methods for rows in self.rows[method])))
+
+    def is_complete(self, method: Method) -> bool:
+        return all(rows.keys() == set(self.images) for rows in self.rows[method])
+
+
+def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Benchmark]]:
+    """The methods in the order given, and the datasets with the most methods first, each under a name of its own."""
+    datasets = _name_datasets([sheet for trial in trials for sheet in trial.sheets], notes)
+    methods = _pool(_join_parts(trials))
+    _name_methods(methods)
+    for method in methods:
+        for trial in method.trials:
+            if not trial.sheets:
+                notes.add(
+                    f"{trial.place} has no scores. Let its training finish, or add those of "
+                    f"`cod evaluate --model={trial.place} DATASET --save=DIR`."
+                )
+    benchmarks = [Benchmark(name, [method for method in methods if method.sheets(name)]) for name in datasets]
+    return methods, sorted(benchmarks, key=lambda benchmark: -len(benchmark.methods))
+
+
+def find_method(name: str, methods: Sequence[Method]) -> Method:
+    for method in methods:
+        if method.name == name:
+            return method
+    raise UserError(f"--baseline={name} names no method. Choose one of: {', '.join(m.name for m in methods)}.")
+
+
+def _name_datasets(sheets: Sequence[ScoreSheet], notes: Notes) -> list[str]:
+    """Renames the sheets' datasets so that one name means one set of images, or parts of it."""
+    groups: dict[str, tuple[str, set[ImageId]]] = {}
+    for sheet in dict.fromkeys(sheets):
+        wanted, images = printable(sheet.dataset) or "dataset", set(rows_by_image(sheet))
+        for name, (first_wanted, known) in groups.items():
+            if first_wanted.casefold() == wanted.casefold() and 2 * len(images & known) >= min(len(images), len(known)):
+                sheet.dataset = name
+                break
+        else:
+            sheet.dataset = _numbered(wanted, groups)
+            groups[sheet.dataset] = (wanted, images)
+            if sheet.dataset != wanted:
+                notes.add(f"Two datasets called {wanted} hold different images, so one is shown as {sheet.dataset}.")
+    return list(groups)
+
+
+def _join_parts(parts: Sequence[Trial]) -> list[Trial]:
+    """Joins the score files of one model or set of maps.
+
+    One model can have two results on one dataset, from another checkpoint or with --flip. They stay apart, and the
+    files of one folder stay together.
+    """
+    by_folder = _joined(parts, same_folder=True)
+    return _joined(by_folder, same_folder=False)
+
+
+def _joined(parts: Sequence[Trial], same_folder: bool) -> list[Trial]:
+    trials: list[Trial] = []
+    for part in parts:
+        for trial in trials:
+            near = not same_folder or trial.place.parent == part.place.parent
+            clash = any((own := trial.sheet(sheet.dataset)) and own.rows != sheet.rows for sheet in part.sheets)
+            if near and trial.origin == part.origin and not clash:
+                trial.sheets += [sheet for sheet in part.sheets if not trial.sheet(sheet.dataset)]
+                break
+        else:
+            trials.append(dataclasses.replace(part, sheets=list(part.sheets)))
+    return trials
+
+
+def _pool(trials: Sequence[Trial]) -> list[Method]:
+    """A seed that comes twice is no further evidence, so it starts a method of its own."""
+    methods: list[Method] = []
+    for trial in trials:
+        for method in methods:
+            if trial.run and method.trials[0].family == trial.family:
+                seeds = [run.seed for run in method.runs]
+                if seeds and trial.run.seed not in seeds:
+                    method.trials.append(trial)
+                    break
+        else:
+            methods.append(Method("", [trial]))
+    return methods
+
+
+def _name_methods(methods: Sequence[Method]) -> None:
+    names = [printable(_pooled_name([trial.name for trial in method.trials])) for method in methods]
+    uses = Counter(names)
+    taken = {name for name in names if uses[name] == 1}
+    for method, name in zip(methods, names, strict=True):
+        if uses[name] > 1:
+            others = [other for other, same in zip(methods, names, strict=True) if same == name and other != method]
+            name = _numbered(_with_place(name, method, others), taken)
+            taken.add(name)
+        method.name = name
+
+
+def _pooled_name(names: Sequence[str]) -> str:
+    """`me2f` for `me2f_seed0` and `me2f_seed1`."""
+    if len(set(names)) == 1:
+        return names[0]
+    return re.sub(r"[-_. ]+(seed|s)?[-_=]?\d+$", "", names[0]) or names[0]
+
+
+def _with_place(name: str, method: Method, namesakes: Sequence[Method]) -> str:
+    """Adds the last part of the method's path that none of its namesakes' paths has."""
+    trial = method.trials[0]
+    dull = {part for other in namesakes for part in other.trials[0].place.parts}
+    dull |= {name, *(f"{sheet.dataset}.json" for sheet in trial.sheets)}
+    telling = [part for part in trial.place.parts if part not in dull]
+    return f"{name} ({printable(telling[-1].removesuffix('.json'))})" if telling else name
+
+
+def _numbered(name: str, taken: Collection[str]) -> str:
+    candidates = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate not in taken)

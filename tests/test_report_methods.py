@@ -1,0 +1,128 @@
+"""Which inputs become one row, and what the rows say."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from cod_jax.report import statistics
+from cod_jax.report.inputs import read_trials
+from cod_jax.report.methods import gather
+from cod_jax.report.notes import Notes
+from cod_jax.report.published import published_rows
+from cod_jax.report.score_tables import main_table
+from tests.test_report_support import KEYS, bare_run, save_sheet, scored_maps
+
+
+def read(*paths):
+    notes = Notes()
+    return *gather(read_trials(paths, notes), notes), " ".join(notes.texts)
+
+
+def seeds(*paths):
+    return {method.name: len(method.trials) for method in read(*paths)[0]}
+
+
+def test_runs_pool_when_only_the_seed_differs(tmp_path):
+    runs = [bare_run(tmp_path / f"net_seed{seed}", seed, shift=seed) for seed in (0, 1)]
+    assert seeds(*runs, bare_run(tmp_path / "wide", 2, width=9), runs[0]) == {"net": 2, "wide": 1}
+    (method,), (benchmark,), _ = read(*runs)
+    values = [sheet.summary()["mae"] for sheet in method.sheets("CAMO")]
+    assert statistics.estimates(benchmark, method)["mae"] == pytest.approx((np.mean(values), np.std(values, ddof=1)))
+
+
+def test_a_repeated_seed_is_not_pooled(tmp_path):
+    assert seeds(bare_run(tmp_path / "a"), bare_run(tmp_path / "b")) == {"a": 1, "b": 1}
+
+
+def test_namesakes_stay_apart(tmp_path):
+    runs = bare_run(tmp_path / "old" / "net"), bare_run(tmp_path / "new" / "net", seed=1, width=9)
+    assert seeds(*runs) == {"net (old)": 1, "net (new)": 1}
+    maps = scored_maps(tmp_path, "Ours", 0, "a"), scored_maps(tmp_path, "Ours", 1, "b", "NC4K")
+    assert len(seeds(*maps)) == 2
+
+
+def test_one_methods_maps_join_across_datasets(tmp_path):
+    files = [scored_maps(tmp_path, "Ours", 0, dataset=dataset) for dataset in ("COD10K", "NC4K")]
+    (method,), benchmarks, _ = read(*files)
+    assert [benchmark.methods for benchmark in benchmarks] == [[method], [method]]
+
+
+def test_a_sweep_pools_by_variant_and_names_what_is_missing(tmp_path):
+    (tmp_path / "sweep.json").write_text(json.dumps({"variants": ["plain", "full"], "seeds": [0, 1]}))
+    for variant, seed in (("plain", 0), ("full", 0), ("full", 1)):  # Their configs are equal too.
+        bare_run(tmp_path / variant / f"seed{seed}", seed)
+    assert list(seeds(tmp_path).items()) == [("plain", 1), ("full", 2)]
+    assert "plain, seed 1, has not been run" in read(tmp_path)[2]
+
+
+def test_a_moved_run_keeps_its_saved_scores(tmp_path):
+    run = bare_run(tmp_path / "before")
+    saved = save_sheet(tmp_path / "saved" / "NC4K.json", run, dataset="NC4K")
+    moved = run.rename(tmp_path / "after")
+    for inputs in ((saved.parent, moved), (moved / "scores", saved)):
+        (method,), benchmarks, _ = read(*inputs)
+        assert (method.name, method.trials[0].model, len(benchmarks)) == ("after", str(moved), 2)
+
+
+def test_two_results_of_one_model_stay_apart(tmp_path):
+    run = bare_run(tmp_path / "runs" / "net")
+    same = shutil.copy(run / "scores" / "CAMO.json", tmp_path / "copy.json")
+    save_sheet(tmp_path / "flip" / "A.json", run, dataset="A")
+    save_sheet(tmp_path / "flip" / "CAMO.json", run, shift=1)
+    methods, _, _ = read(run, same, tmp_path / "flip")
+    assert {method.name: len(method.trials[0].sheets) for method in methods} == {"net (runs)": 1, "net (flip)": 2}
+
+
+def test_datasets_of_one_name_with_other_masks_stay_apart(tmp_path):
+    other = save_sheet(tmp_path / "other.json", tmp_path / "other", size=40)
+    _, benchmarks, notes = read(bare_run(tmp_path / "run"), other)
+    assert [benchmark.name for benchmark in benchmarks] == ["CAMO", "CAMO (2)"]
+    assert "different images" in notes
+
+
+def test_a_method_scored_on_fewer_images_is_marked_and_paired_on_the_rest(tmp_path):
+    runs = [bare_run(tmp_path / str(n), shift=n, count=6 if n else 4, width=n) for n in range(3)]
+    methods, benchmarks, _ = read(*runs)
+    cells = [row.cells[0] for row in main_table(methods, benchmarks, {}, False).rows]
+    assert [(cell.comparable, cell.rank) for cell in cells] == [(False, 0), (True, 1), (True, 2)]
+    assert [one.images for one in statistics.compare(benchmarks[0], None, 0)] == [4, 4, 6]
+    assert [one.baseline for one in statistics.compare(benchmarks[0], methods[2], 0)] == [methods[2]] * 2
+
+
+@pytest.mark.parametrize(
+    ("count", "training_images", "reason"), [(250, 4040, ""), (248, 4040, "ours over 248"), (250, 1336, "on 1,336")]
+)
+def test_published_rows_rank_only_when_comparable(tmp_path, count, training_images, reason):
+    methods, benchmarks, _ = read(bare_run(tmp_path / "run", count=count, training_images=training_images))
+    table = main_table(methods, benchmarks, {}, True)
+    cells = [row.cells[0] for row in table.rows if row.source]
+    assert len(cells) == len(published_rows())
+    assert {cell.comparable for cell in cells} == {any(cell.rank for cell in cells)} == {not reason}
+    assert reason in " ".join(table.notes)
+
+
+def test_the_bootstrap_matches_the_normal_interval_and_is_paired():
+    rng = np.random.default_rng(0)
+    baseline = rng.uniform(size=(400, 1, 1))
+    gain = rng.normal(0.01, 0.02, baseline.shape)
+    (interval,) = statistics.paired_bootstrap(baseline + gain, baseline, seed=0)
+    margin = 1.96 * gain.std() / 20
+    assert interval == pytest.approx((gain.mean(), gain.mean() - margin, gain.mean() + margin), abs=margin / 15)
+    assert statistics.paired_bootstrap(baseline + gain, baseline, seed=0) == [interval]
+    assert statistics.paired_bootstrap(baseline + gain, baseline, seed=1) != [interval]
+    assert statistics.paired_bootstrap(baseline, baseline, seed=0) == [(0, 0, 0)]
+
+
+def test_the_bootstrap_counts_the_variation_between_seeds():
+    baseline = np.random.default_rng(0).uniform(size=(50, 1, 1))
+    two_seeds = baseline + np.array([-0.01, 0.03])[:, None]
+    assert statistics.paired_bootstrap(two_seeds, baseline, seed=0) == [pytest.approx((0.01, -0.01, 0.03))]
+
+
+def test_groups():
+    images = [(key, area) for key, area in zip([*KEYS[2:4], "frog"], (0.019, 0.02, 0.9), strict=True)]
+    assert list(statistics.by_size(images)) == ["under 2%", "2% to 10%", "25% or more"]
+    assert list(statistics.by_class(images, fine=False)) == ["Aquatic", "Flying"]
+    assert statistics.by_class(images, fine=True) == {"Aquatic / Crab": images[:1], "Flying / Bird": images[1:2]}
