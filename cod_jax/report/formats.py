@@ -62,7 +62,7 @@ def latex(table: Table, label: str) -> str:
             return rf"{number}\rlap{{{latex_text(cell.flag)}}}" if cell.flag else number
         number, detail = number + latex_text(cell.flag), rf"{{\scriptsize {latex_text(cell.detail)}}}"
         if cell.interval or len(table.columns) > _WIDE:
-            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{number}\\[-3pt]{detail}\end{{tabular}}"
+            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{number}\\[-2pt]{detail}\end{{tabular}}"
         return rf"{number}\,{detail}"
 
     def line(cells: Iterable[str]) -> str:

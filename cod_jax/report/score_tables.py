@@ -163,6 +163,8 @@ def difference_table(benchmark: Benchmark, comparisons: Sequence[Comparison], se
     compared = dict.fromkeys(method for one in comparisons for method in (one.baseline, one.method))
     if single := [method.name for method in compared if len(benchmark.rows[method]) == 1]:
         notes.append(f"One seed only for {', '.join(single)}, so the intervals leave out that variation.")
+    if any(len(benchmark.rows[method]) in (2, 3) for method in compared):
+        notes.append("Two or three seeds show only part of their variation, so these intervals err on the narrow side.")
     columns = [Column("Images"), *map(metric_column, HEADLINE)]
     return Table(f"Differences on {benchmark.name}", ["Method", "Baseline"], columns, rows, notes)
 
