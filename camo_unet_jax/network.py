@@ -97,7 +97,7 @@ class CamoUNet(nn.Module):
             x = decoder(name=f"decoder{depth}")(x, skips[depth], train)
 
         # The top skip has the input's size, so x has it too (eq. 12). Then eq. 13 and 14.
-        logits = Conv(1, name="head0")(jnp.concatenate([x, inputs], -1))
+        logits = Conv(1, name="head0")(x, inputs)
         return Predictions(resize_logits(logits, images.shape[1:3]))
 
     def _attend(self, skip: Array, depth: int) -> Array:

@@ -17,7 +17,7 @@ OPTIMIZER: dict[str, Any] = {"learning_rate": 3e-4, "weight_decay": 0.01}
 def configure(config: ConfigDict) -> None:
     config.image_size = 256
     config.batch_size = 16
-    config.epochs = 100
+    config.epochs = 80
     config.patience = 2
     config.model.update(field_defaults(CamoUNet))
     config.loss.update(field_defaults(Loss))

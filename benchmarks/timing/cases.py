@@ -13,7 +13,7 @@ DINOV2_FIELDS: dict[str, Any] = {
     "adapter_rank": 8,
     "freeze": "pretrained",
 }
-SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 448}
+SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 518}
 BATCH = 16
 SIDES = ("ours", "plain", "tuned")
 

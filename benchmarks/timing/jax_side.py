@@ -11,6 +11,7 @@ from benchmarks.timing.cases import DINOV2_FIELDS, Case, Workload
 from camo_unet_jax import recipe as camo_unet
 from cod_jax import trees
 from cod_jax.inference.folding import fold
+from cod_jax.layers.target import compiler_options
 from cod_jax.runtime import compute_dtype, keep_freed_memory
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
@@ -66,7 +67,9 @@ def _inference(case: Case, objective: Objective, variables: Tree) -> Callable[[]
     network = objective.network
     inputs = fold(network, variables, case.image_shape), case.random_batch()["image"]
     inputs = jax.device_put(inputs, jax.devices()[0])
-    predict = jax.jit(lambda folded, images: network.apply(folded, images, False).mask)
+    predict = jax.jit(
+        lambda folded, images: network.apply(folded, images, False).mask, compiler_options=compiler_options()
+    )
     return lambda: _workload(predict.lower(*inputs), lambda compiled: compiled(*inputs))
 
 

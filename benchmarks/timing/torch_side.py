@@ -72,6 +72,10 @@ def prepare(case: Case, tuned: bool, gpu: bool) -> Callable[[], Workload]:
     if tuned:
         peer, images = peer.to(memory_format=torch.channels_last), images.to(memory_format=torch.channels_last)
     module = Loss(peer, bfloat16) if train else Answer(peer.to(torch.bfloat16) if bfloat16 else peer)
+    if tuned and gpu and train:  # cuDNN picks its algorithms now, and not minutes later, beside other work.
+        module(images, masks, edges).backward()
+        peer.zero_grad(set_to_none=True)
+        torch.cuda.empty_cache()
     if tuned:
         torch._inductor.config.freezing = not train
         module = torch.compile(module, mode="reduce-overhead" if gpu else "default", dynamic=False)

@@ -7,6 +7,7 @@ from flax.traverse_util import flatten_dict
 
 from cod_jax import trees
 from cod_jax.layers.modules import FOLDED
+from cod_jax.layers.target import compiler_options
 from cod_jax.trees import Tree
 
 
@@ -16,6 +17,6 @@ def fold(network: nn.Module, variables: Tree, image_shape: tuple[int, ...]) -> T
     def prepare(variables: Tree) -> Tree:
         return network.apply(variables, jnp.zeros((1, *image_shape), jnp.uint8), False, mutable=[FOLDED])[1]
 
-    prepared = jax.jit(prepare)(variables)
+    prepared = jax.jit(prepare, compiler_options=compiler_options())(variables)
     modules = {path[1:-1] for path in flatten_dict(prepared)}
     return jax.device_put({**trees.select(variables, lambda path: path[1:-1] not in modules), **prepared})

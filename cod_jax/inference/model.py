@@ -18,7 +18,7 @@ from cod_jax.config import preprocessing_of
 from cod_jax.inference.folding import fold
 from cod_jax.layers import resize_logits
 from cod_jax.layers.modules import ATTENTION
-from cod_jax.layers.target import tracing_for
+from cod_jax.layers.target import compiler_options, tracing_for
 from cod_jax.spec import find_spec
 from cod_jax.training.step import batch_sharding, data_mesh, replicated
 from cod_jax.trees import Tree
@@ -58,7 +58,7 @@ class Model:
         self.config, self.variables, self.source = config, variables, source
         self.preprocessing = preprocessing_of(config)
         self.network = find_spec(config.model.name).network(config, runtime.compute_dtype(dtype))
-        self._forward = jax.jit(self._logits, static_argnums=2)
+        self._forward = jax.jit(self._logits, static_argnums=2, compiler_options=compiler_options())
         self._placed: dict[int, Tree] = {}
 
     @functools.cached_property
@@ -141,7 +141,7 @@ class Model:
                 n: resize_logits(x.mean(-1, keepdims=True), size) for n, x in gates.items() if x.shape[1] > 1
             }
 
-        return jax.jit(inspect)
+        return jax.jit(inspect, compiler_options=compiler_options())
 
     def cost(self) -> dict[str, float]:
         """The number of parameters, and XLA's count of floating-point operations for one image."""

@@ -1,5 +1,7 @@
 """Multi-head attention, in the form that is fastest on each platform."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +14,7 @@ def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> 
     shape = query.shape
     query, key, value = (x.reshape(-1, shape[1], heads, shape[2] // heads) for x in (query, key, value))
     if query.dtype == jnp.bfloat16 and _has_flash_attention():
-        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn").reshape(shape)
+        return _flash_attention(query, key, value).reshape(shape)
     query, key, value = (x.transpose(2, 0, 1, 3) for x in (query * query.shape[-1] ** -0.5, key, value))
     if target() == "cpu":  # One head's scores fit in the cache; all heads' do not.
         attended = jax.lax.map(lambda head: _attend(*head), (query, key, value))
@@ -26,6 +28,17 @@ def _attend(query: Array, key: Array, value: Array) -> Array:
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     # Normalising after the product divides d numbers per query, not one per key.
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
+
+
+def _flash_attention(query: Array, key: Array, value: Array) -> Array:
+    attend = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+    batch, tokens = query.shape[:2]
+    if tokens % 2 == 0:
+        return attend(query, key, value)
+    # cuDNN's gradient needs an even length, so one masked token is added.
+    padded = (jnp.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)]) for x in (query, key, value))
+    lengths = jnp.full(batch, tokens, jnp.int32)
+    return attend(*padded, query_seq_lengths=lengths, key_value_seq_lengths=lengths)[:, :tokens]
 
 
 def _has_flash_attention() -> bool:

@@ -1,10 +1,10 @@
 """Convolution with PyTorch's symmetric padding, in the form that is fastest on each platform."""
 
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from cod_jax.layers.target import target
@@ -16,11 +16,11 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
     """(N, H, W, C) with an odd-sized (kh, kw, C, F) kernel -> (N, ceil(H / stride), ceil(W / stride), F)."""
     if target() == "plain":
         return _convolve(x, kernel, stride, dilation)
-    if kernel.shape[:2] == (1, 1) and (
-        target() == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1 or os.environ.get("X_DOT")
-    ):
+    if kernel.shape[:2] == (1, 1) and (target() == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1):
         x = x[:, ::stride, ::stride]
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+    if kernel.shape[2:] == (2, 1) and stride == dilation == 1:
+        return _convolve_rows(x, kernel)
     if target() == "cpu":
         return _convolve_cpu(x, kernel, stride, dilation)
     if target() == "gpu" and x.shape[-1] < TENSOR_CORE_CHANNELS:
@@ -40,6 +40,16 @@ def _convolve(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
         rhs_dilation=(dilation, dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
+
+
+def _convolve_rows(x: Array, kernel: Array) -> Array:
+    """Two channels to one leave the vector units idle. With whole rows as channels, it is a banded product."""
+    n, height, width, channels = x.shape
+    kh, kw = kernel.shape[:2]
+    offsets = lax.broadcasted_iota(jnp.int32, (width, width), 0) - np.arange(width) + kw // 2
+    bands = jnp.einsum("ijc,jvw->ivcw", kernel[..., 0], jax.nn.one_hot(offsets, kw, dtype=x.dtype, axis=0))
+    rows = _shifted_copies(x.reshape(n, height, width * channels), axis=1, count=kh, stride=1, dilation=1)
+    return (rows @ bands.reshape(-1, width))[..., None]
 
 
 _convolve_cpu = jax.custom_vjp(_convolve, nondiff_argnums=(2, 3))

@@ -2,16 +2,15 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from cod_jax.layers.convolution import convolve
+from cod_jax.layers.convolution import TENSOR_CORE_CHANNELS, convolve
 from cod_jax.layers.initializers import kernel_init
 from cod_jax.layers.target import target
 
@@ -32,14 +31,16 @@ def record_attention(module: nn.Module, gate: Array) -> Array:
     return gate
 
 
-def folded(module: nn.Module, compute: Callable[[], Any]) -> Any:
-    """Weights as inference needs them. `compute` runs once per loaded model, not once per batch."""
+def folded(module: nn.Module, compute: Callable[[], tuple[Array, Array]]) -> tuple[Array, Array]:
+    """A kernel and bias as inference needs them. `compute` runs once per loaded model, not once per batch."""
+    order = (3, 0, 1, 2) if target() == "gpu" else (0, 1, 2, 3)  # Stored in cuDNN's layout, it needs no copy.
     if module.has_variable(FOLDED, "weights"):
-        return module.get_variable(FOLDED, "weights")
-    weights = compute()
+        kernel, bias = module.get_variable(FOLDED, "weights")
+        return kernel.transpose(np.argsort(order)), bias
+    kernel, bias = compute()
     if module.is_mutable_collection(FOLDED) and not module.is_initializing():
-        module.put_variable(FOLDED, "weights", weights)
-    return weights
+        module.put_variable(FOLDED, "weights", (kernel.transpose(order), bias))
+    return kernel, bias
 
 
 def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
@@ -47,21 +48,26 @@ def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
 
 
 class Conv(nn.Module):
-    """A convolution with a bias. With the default 1x1 kernel on a pooled map, it is a dense layer."""
+    """A convolution with a bias. With the default 1x1 kernel on a pooled map, it is a dense layer.
+
+    Several inputs count as concatenated, without the copy.
+    """
 
     features: int
     kernel: int = 1
     use_bias: bool = True
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, *more: Array) -> Array:
+        ends = np.cumsum([part.shape[-1] for part in (x, *more)]).tolist()
+
         def weights() -> tuple[Array, Array]:
-            kernel = self.param("kernel", kernel_init, (*_pair(self.kernel), x.shape[-1], self.features))
+            kernel = self.param("kernel", kernel_init, (*_pair(self.kernel), ends[-1], self.features))
             bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else jnp.zeros(())
             return kernel.astype(x.dtype), bias.astype(x.dtype)
 
         kernel, bias = folded(self, weights)
-        return convolve(x, kernel) + bias
+        return sum(map(convolve, (x, *more), jnp.split(kernel, ends[:-1], axis=2)), bias)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +83,7 @@ class SplitPadding:
 
     @property
     def padded(self) -> int:
-        multiple = int(os.environ.get("X_ALIGN", 8)) if target() == "gpu" else 1
+        multiple = TENSOR_CORE_CHANNELS if target() == "gpu" else 1
         return math.ceil(self.width / multiple) * multiple
 
     def pad(self, x: Array, axis: int, splits: int) -> Array:

@@ -1,7 +1,5 @@
 """Bilinear resizing with half-pixel centres and no antialiasing, as PyTorch's `align_corners=False`."""
 
-import os
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -15,7 +13,7 @@ def resize(x: Array, size: tuple[int, ...]) -> Array:
         old = x.shape[axis]
         if new == old:
             continue
-        if new % old == 0 and target() != "plain" and not os.environ.get("X_MATRESIZE"):
+        if new % old == 0 and target() != "plain":
             x = _upsample(x, axis, new // old)
         else:
             x = mix_axis(x, axis, _interpolation_matrix(old, new))

@@ -4,12 +4,24 @@ A layer may pick the form of its equation that is fastest there. Every form is c
 """
 
 import contextlib
+import os
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import jax
 
 _override: ContextVar[str | None] = ContextVar("target", default=None)
+
+_GPU_OPTIONS = {
+    # Tuning each element-wise kernel takes minutes for ME2FNet, and mostly picks the default.
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+    "xla_gpu_enable_triton_gemm": False,
+    # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
+    "xla_gpu_autotune_level": 3,
+    # With convolutions in it, a whole step replays as one CUDA graph.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+}
 
 
 def target() -> str:
@@ -25,3 +37,9 @@ def tracing_for(name: str) -> Iterator[None]:
         yield
     finally:
         _override.reset(token)
+
+
+def compiler_options() -> dict[str, Any]:
+    """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
+    options = _GPU_OPTIONS if jax.default_backend() == "gpu" else {}
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}

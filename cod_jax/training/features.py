@@ -1,5 +1,6 @@
 """A frozen encoder's outputs, computed once and kept on disk."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from cod_jax.console import track
+from cod_jax.layers.target import compiler_options
 from cod_jax.trees import Tree
 from input_pipeline.augmentation import flipped
 from input_pipeline.examples import Example, ExampleStore
@@ -27,9 +29,12 @@ def cache_features(
     A flipped image's features are not its flipped features, so each view is an entry of its own.
     `identity` stands for the encoder's weights and precision; the store's key, for the data and its preprocessing.
     """
-    encode = jax.jit(
-        lambda weights, images: [f.astype(np.float16) for f in network.apply(weights, images, method="encode")]
-    )
+
+    @functools.partial(jax.jit, compiler_options=compiler_options())
+    def encode(weights: Tree, images: jax.Array) -> list[jax.Array]:
+        levels: Any = network.apply(weights, images, method="encode")
+        return [level.astype(np.float16) for level in levels]
+
     weights = jax.device_put(frozen, jax.local_devices()[0])
     batch_size = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
 

@@ -16,6 +16,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from cod_jax import schedules, trees
 from cod_jax.layers.modules import ATTENTION
+from cod_jax.layers.target import compiler_options
 from cod_jax.spec import Path, Predictions
 from cod_jax.trees import Tree
 
@@ -129,7 +130,7 @@ def make_train_step(
         else:
             batch_stats, (grads, scalars, attention) = accumulate(state, frozen, batch)
         # Before clipping, which would turn an infinite gradient into a finite one.
-        finite = jnp.isfinite(scalars["loss"] + sum(grad.sum() for grad in jax.tree.leaves(grads)))
+        finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in (scalars["loss"], *jax.tree.leaves(grads))])).all()
         first_bad_step = jnp.where(
             ~finite & (state.first_bad_step == NO_BAD_STEP), state.step + 1, state.first_bad_step
         )
@@ -139,8 +140,7 @@ def make_train_step(
         new_state = TrainState(state.step + 1, params, batch_stats, opt_state, first_bad_step)
         return new_state, {**scalars, **rates, "first_bad_step": first_bad_step}
 
-    whole = replicated(mesh)
-    return jax.jit(train_step, in_shardings=(whole, whole, batch_sharding(mesh)), out_shardings=whole, donate_argnums=0)
+    return _jit(train_step, mesh, donate_argnums=0)
 
 
 def make_validation_step(objective: Objective, mesh: Mesh) -> Any:
@@ -149,5 +149,11 @@ def make_validation_step(objective: Objective, mesh: Mesh) -> Any:
     def validation_step(variables: Tree, frozen: Tree, batch: Batch) -> dict[str, Array]:
         return objective(trees.merge(frozen, variables), batch, train=False)[0]
 
+    return _jit(validation_step, mesh)
+
+
+def _jit(step: Callable[[Any, Tree, Batch], Any], mesh: Mesh, **options: Any) -> Any:
+    """Only the batch is sharded."""
     whole = replicated(mesh)
-    return jax.jit(validation_step, in_shardings=(whole, whole, batch_sharding(mesh)), out_shardings=whole)
+    shardings = (whole, whole, batch_sharding(mesh))
+    return jax.jit(step, in_shardings=shardings, out_shardings=whole, compiler_options=compiler_options(), **options)
