@@ -1,6 +1,6 @@
 """Summaries as a plain-text table, for a terminal or a log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
@@ -24,7 +24,7 @@ def format_table(summaries: Mapping[str, Summary]) -> str:
     rows = [["", "images", *_COLUMNS.values()]]
     notes = []
     for name, summary in summaries.items():
-        name = _printable(name)
+        name = printable(name)
         scores = ("-" if summary[key] is None else f"{summary[key]:.4f}" for key in _COLUMNS)
         rows.append([name, str(summary["images"]), *scores])
         if empty := summary["empty_images"]:
@@ -32,13 +32,17 @@ def format_table(summaries: Mapping[str, Summary]) -> str:
                 f"{name}: {empty} {'image has' if empty == 1 else 'images have'} no object, counted apart; "
                 f"false-positive rate {summary['false_positive_rate']:.4f} ({NOTABLE_AREA:.1%} or more of it marked)."
             )
+    return "\n".join(aligned(rows) + notes)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A line for each row, with its first cell set to the left and the others to the right."""
     name_width, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
-    lines = [
+    return [
         "  ".join([name + " " * (name_width - cell_len(name)), *map(str.rjust, cells, widths)]) for name, *cells in rows
     ]
-    return "\n".join(lines + notes)
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """Escapes what a terminal would act on or fail to encode, such as a newline in a folder's name."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in name)

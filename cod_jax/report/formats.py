@@ -1,15 +1,33 @@
-"""A table as Markdown, CSV and LaTeX."""
+"""A table as plain text, Markdown, CSV and LaTeX."""
 
 import csv
+import dataclasses
 import io
 from collections.abc import Iterable
 
+from cod_jax.metrics.table import aligned
 from cod_jax.report.table import Cell, Table
-from cod_jax.report.text import csv_text, latex_text, markdown_text
+from cod_jax.report.text import csv_text, latex_text, markdown_text, printable
 
 _MARKDOWN_MARKS = ("{}", "**{}**", "<ins>{}</ins>", "*{}*")
 _LATEX_MARKS = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}", r"\textit{{{}}}")
 _WIDE = 8  # Columns. With more, a spread goes under its number, or the table would shrink past reading.
+
+
+def plain(table: Table) -> str:
+    """For a terminal, which is narrow and has no marks: each group of columns is a block of its own."""
+    rows = [
+        dataclasses.replace(row, cells=[dataclasses.replace(cell, rank=0) for cell in row.cells]) for row in table.rows
+    ]
+    blocks = []
+    for group in [group for group, _ in table.groups if group] or [""]:
+        shown = [index for index, column in enumerate(table.columns) if column.group in ("", group)]
+        lines = [[printable(group), *(printable(table.columns[index].name) for index in shown)]]
+        for row in rows:
+            cells = (f"{cell.text}{cell.flag} {cell.detail}".strip() for cell in map(row.cells.__getitem__, shown))
+            lines.append([printable(", ".join(row.labels)), *cells])
+        blocks.append("\n".join(aligned(lines)))
+    return "\n\n".join([*blocks, *dataclasses.replace(table, rows=rows).footnotes])
 
 
 def markdown(table: Table) -> str:

@@ -13,7 +13,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
 from input_pipeline.storage import cache_key, read_json
 
-_SWEEP_RECORD = "sweep.json"
+SWEEP_RECORD = "sweep.json"
 _SEARCH_DEPTH = 2  # Enough for scores/METHOD/DATASET.json and runs/VARIANT/seed0.
 
 # Fields with no bearing on the weights. The training data is compared by its fingerprint instead, so it may move.
@@ -57,6 +57,10 @@ class Trial:
         return next((sheet for sheet in self.sheets if sheet.dataset == dataset), None)
 
 
+def sweep_run(sweep: Path, variant: str, seed: int) -> Path:
+    return sweep / variant / f"seed{seed}"
+
+
 def read_trials(paths: Sequence[Path], notes: Notes) -> list[Trial]:
     """The trials in runs, sweeps, score files and folders of them, in order. A run's may come in several parts."""
     reader = _Reader(notes)
@@ -82,7 +86,7 @@ class _Reader:
     def read(self, path: Path, depth: int) -> Iterator[Trial]:
         if not path.is_dir():
             yield self._score_file(path)
-        elif (path / _SWEEP_RECORD).is_file():
+        elif (path / SWEEP_RECORD).is_file():
             yield from self._sweep(path)
         elif RunFolder(path).record_file.is_file():
             yield self._run(path)
@@ -97,13 +101,13 @@ class _Reader:
                         self._notes.add(f"Skipped a file. {error}")
 
     def _sweep(self, folder: Path) -> Iterator[Trial]:
-        record = read_json(folder / _SWEEP_RECORD)
+        record = read_json(folder / SWEEP_RECORD)
         try:
             planned = [(str(variant), int(seed)) for variant in record["variants"] for seed in record["seeds"]]
         except (KeyError, TypeError, ValueError):
-            raise UserError(f"{folder / _SWEEP_RECORD} was not written by cod sweep, or is damaged.") from None
+            raise UserError(f"{folder / SWEEP_RECORD} was not written by cod sweep, or is damaged.") from None
         for variant, seed in planned:
-            path = folder / variant / f"seed{seed}"
+            path = sweep_run(folder, variant, seed)
             if RunFolder(path).record_file.is_file():
                 trial = self._run(path)
                 trial.name, trial.family = variant, (os.path.realpath(folder), variant)

@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 
-from cod_jax.metrics.table import _printable as printable
+from cod_jax.metrics.table import printable
 
 __all__ = ["csv_text", "latex_text", "markdown_text", "printable", "slug"]
 
