@@ -72,6 +72,8 @@ def _moved(tree, direction, step):
         ((7, 6), (1, 5, 3, 4), 1, 1),
         ((7, 6), (5, 1, 3, 4), 1, 1),
         ((6, 9), (7, 7, 1, 2), 2, 1),
+        ((6, 9), (7, 7, 2, 1), 1, 1),  # As a banded product.
+        ((50, 48), (3, 3, 64, 65), 1, 1),  # Winograd, on a CPU.
     ],
 )
 def test_convolution(size, kernel, stride, dilation):

@@ -15,14 +15,13 @@ def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> 
     query, key, value = (x.reshape(-1, shape[1], heads, shape[2] // heads) for x in (query, key, value))
     if query.dtype == jnp.bfloat16 and _has_flash_attention():
         return _flash_attention(query, key, value).reshape(shape)
-    query, key, value = (x.transpose(2, 0, 1, 3) for x in (query * query.shape[-1] ** -0.5, key, value))
+    query = query * query.shape[-1] ** -0.5
     if target() == "cpu":  # One head's scores fit in the cache; all heads' do not.
-        attended = jax.lax.map(lambda head: _attend(*head), (query, key, value))
-    else:
-        attended = _attend(query, key, value)
-    return attended.transpose(1, 2, 0, 3).reshape(shape)
+        return jnp.concatenate([_attend(query[:, :, h], key[:, :, h], value[:, :, h]) for h in range(heads)], -1)
+    return _attend(*(x.swapaxes(1, 2) for x in (query, key, value))).swapaxes(1, 2).reshape(shape)
 
 
+@jax.jit  # Traced once, not once per head.
 def _attend(query: Array, key: Array, value: Array) -> Array:
     scores = jnp.matmul(query, key.swapaxes(-1, -2), preferred_element_type=jnp.float32)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))

@@ -127,7 +127,7 @@ class Trainer:
             cycle_steps=self.settings.cycle_length(deepest),
         )
 
-    def _cache_features(self) -> None:
+    def cache_features(self) -> None:
         if not (self.config.cache_features and self.spec.has_frozen_encoder(self.config)):
             return
         if not self.augmentation.only_flips:
@@ -153,7 +153,7 @@ class Trainer:
             log.info("%s has finished training, at step %d.", self.run.path, self.start)
             return
         with distributed.failing_together():
-            self._cache_features()
+            self.cache_features()
         log.info(
             "%s %s on %d images: steps %d to %d, on %d %s device(s), in %s.",
             *("Resuming" if self.start else "Training", config.model.name, len(self.batches.examples)),

@@ -1,0 +1,210 @@
+"""Preprocessing, edges, augmentation, the cache and batches."""
+
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from input_pipeline import tf_data
+from input_pipeline.augmentation import Augmentation
+from input_pipeline.batches import Batches
+from input_pipeline.edges import edge_map
+from input_pipeline.errors import UserError
+from input_pipeline.negatives import empty_crop
+from input_pipeline.preprocessing import Preprocessing, quantise
+from input_pipeline.shadows import find_shadows, relight
+from input_pipeline.splits import TrainingData
+from input_pipeline.storage import RecordFile
+from input_pipeline.synthetic import scene
+from tests.datasets import write_dataset
+
+
+def splits(train, val="", size=32, keep_empty=True, negatives=0.0, **preprocess):
+    data = TrainingData(str(train), val)
+    return data.splits(Preprocessing(size, **preprocess), keep_empty, negatives, lambda items, *_: items)
+
+
+def test_no_brightness_threshold_finds_the_synthetic_objects():
+    best = []
+    for index in range(16):
+        image, mask = scene(0, index)
+        bright = image.mean(-1) > np.arange(0, 256, 4)[:, None, None]
+        guesses = np.concatenate([bright, ~bright])
+        best.append(((guesses & mask).sum((1, 2)) / (guesses | mask).sum((1, 2))).max())
+    assert np.mean(best) < 0.3  # With each image's own best threshold and sign.
+
+
+@pytest.mark.parametrize("keep_aspect", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 500), (90, 40), (33, 33)])
+def test_the_way_out_undoes_the_way_in(shape, keep_aspect):
+    preprocessing = Preprocessing(64, keep_aspect)
+    mask = np.zeros(shape, bool)
+    mask[:, : (shape[1] + 1) // 2] = True
+    logits = preprocessing.mask(mask, shape).astype(np.float32) - 127.5
+    probability = preprocessing.probability(logits, shape)
+    assert probability.shape == shape and probability.dtype == np.float32
+    assert ((probability > 0.5) == mask).mean() > 0.97
+
+
+def test_keeping_the_aspect_pads_with_black():
+    image = Preprocessing(32, keep_aspect=True, grayscale=True).image(np.full((10, 20, 3), 200, np.uint8))
+    assert image.shape == (32, 32, 1)
+    assert (image[8:24] == 200).all() and not image[:8].any() and not image[24:].any()
+
+
+def test_strongly_negative_logits_give_a_black_mask():
+    logits = np.random.default_rng(0).uniform(-200, -10, (16, 16)).astype(np.float32)
+    assert not quantise(Preprocessing(16).probability(logits, (40, 30))).any()
+
+
+def test_shadows_are_relit_and_dark_objects_are_not():
+    image = np.full((100, 100, 3), (180, 150, 100), np.uint8)
+    image[10:30, 10:30] = (72, 60, 40)
+    image[70:90, 70:90] = (10, 30, 110)
+    assert find_shadows(image)[0][[20, 80, 50], [20, 80, 50]].tolist() == [True, False, False]
+    lit = relight(image)
+    assert lit[20, 20, 0] > 140
+    np.testing.assert_array_equal(lit[50:, 50:], image[50:, 50:])
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 6])
+def test_the_edge_band_has_the_given_width(width):
+    mask = np.zeros((20, 20), np.uint8)
+    mask[:, 10:] = 255
+    assert ((edge_map(mask, width) == 255).sum(1) == width).all()
+    assert not edge_map(np.full_like(mask, 255), width).any()
+
+
+@pytest.fixture(scope="module")
+def self_masked(tmp_path_factory):
+    """Each photo is its own mask, so any misalignment shows."""
+    folder = tmp_path_factory.mktemp("aligned")
+    masks = [scene(5, index)[1][:96] for index in range(4)]
+    write_dataset(folder, [(np.dstack([mask * np.uint8(255)] * 3), mask) for mask in masks])
+    return folder
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.builds(Augmentation, st.booleans(), st.booleans(), st.floats(0, 0.3), st.floats(0, 180), st.floats(0, 1)),
+    st.booleans(),
+    st.integers(0, 1000),
+)
+def test_image_mask_and_edge_stay_aligned(self_masked, augmentation, grey_and_padded, step):
+    examples = splits(self_masked, size=48, keep_aspect=grey_and_padded, grayscale=grey_and_padded).train
+    batch = Batches(examples, 3, 2, augmentation)[step]
+    assert np.abs(batch["image"][..., 0].astype(int) - batch["mask"]).max() <= 1
+    for mask, edge in zip(batch["mask"] > 127, batch["edge"], strict=True):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1, mode="edge"), (3, 3))
+        np.testing.assert_array_equal(edge == 255, windows.any((2, 3)) & ~windows.all((2, 3)))
+
+
+@pytest.mark.parametrize("field", ["flip", "vertical_flip", "translate", "rotate", "scale", "color"])
+@pytest.mark.parametrize("grayscale", [False, True])
+def test_each_augmentation_changes_images_and_only_colour_spares_masks(field, grayscale):
+    examples = splits("synthetic:8", grayscale=grayscale).train
+    plain = Batches(examples, 8, 2, Augmentation(flip=False))[0]
+    amount = {"rotate": 30.0, "flip": True, "vertical_flip": True}.get(field, 0.3)
+    changed = Batches(examples, 8, 2, Augmentation(**{"flip": False, field: amount}))[0]
+    assert not np.array_equal(changed["image"], plain["image"])
+    assert np.array_equal(changed["mask"], plain["mask"]) == (field == "color")
+
+
+def test_each_epoch_shows_each_example_once_in_a_new_order():
+    batches = Batches(splits("synthetic:6").train, 4, 2, Augmentation(flip=False))
+    stream = [image.tobytes() for step in range(3) for image in batches[step]["image"]]
+    assert len(set(stream[:6])) == 6 and set(stream[:6]) == set(stream[6:]) and stream[:6] != stream[6:]
+
+
+def test_a_batch_depends_on_seed_and_step_alone():
+    def batch(step, **options):
+        return Batches(splits("synthetic:3").train, 8, 2, Augmentation(rotate=20.0), **options)[step]["image"]
+
+    np.testing.assert_array_equal(np.concatenate([batch(5, share=(i, 2)) for i in (0, 1)]), batch(5))
+    assert not np.array_equal(batch(5), batch(5, seed=1))
+
+
+def test_tf_data_yields_the_same_batches_from_any_step():
+    batches = Batches(splits("synthetic:6").train, 4, 2, Augmentation(translate=0.2))
+    streamed = list(tf_data.stream(batches, range(3, 7)))
+    np.testing.assert_equal(streamed, [batches[step] for step in range(3, 7)])
+
+
+def test_a_prepared_twin_gives_the_same_batches(tmp_path):
+    from cod_jax.cli import main
+
+    folder = write_dataset(tmp_path / "frogs", [scene(3, index) for index in range(5)])
+    assert main(["prepare", str(folder), f"--out={tmp_path / 'tfds'}"]) == 0
+    twins = [f"tfds:frogs::data_dir={tmp_path / 'tfds'}", folder]
+    made = []
+    for index, dataset in enumerate(twins):
+        with pytest.MonkeyPatch.context() as patch:  # Twins share a cache key, which would prove nothing.
+            patch.setenv("COD_JAX_CACHE", str(tmp_path / f"cache{index}"))
+            made.append(Batches(splits(dataset).train, 4, 2, Augmentation())[1])
+    np.testing.assert_equal(*made)
+
+
+def test_a_validation_fraction_is_held_out_of_training_and_of_the_crops():
+    parts = splits("synthetic:20", "0.25", negatives=1.0)
+    assert len(parts.val) == 5 and not set(parts.val) & set(parts.train)
+    crops = parts.train[15:]
+    assert crops and len(crops[0].store.kinds) == 15 and not any(crop.read()[1].any() for crop in crops)
+
+
+def test_empty_crops_avoid_the_object():
+    for index in range(6):
+        _, mask = scene(1, index)
+        crop = empty_crop(np.dstack([mask] * 3), mask)
+        assert crop is None or not crop.any()
+    assert empty_crop(np.zeros((50, 50, 3)), np.ones((50, 50), bool)) is None
+    assert empty_crop(np.zeros((50, 60, 3)), np.zeros((50, 60), bool)).shape == (50, 60, 3)
+
+
+def test_images_with_no_object_can_be_left_out(tmp_path, caplog):
+    image, mask = scene(0, 0)
+    write_dataset(tmp_path, [(image, mask), (image, mask & False), (image, mask & False)])
+    assert len(splits(tmp_path).train) == 3
+    assert len(splits(tmp_path, keep_empty=False).train) == 1
+    assert "Left out 2 training images" in caplog.text
+
+
+def test_the_cache_notices_a_changed_photo(tmp_path):
+    write_dataset(tmp_path, [scene(0, 0)])
+    assert splits(tmp_path).train[0].read()[0].any()
+    Image.new("RGB", (128, 128)).save(tmp_path / "Imgs" / "0.png")
+    assert not splits(tmp_path).train[0].read()[0].any()
+
+
+def test_a_truncated_photo_is_named_before_training(tmp_path):
+    write_dataset(tmp_path, [scene(0, index) for index in range(3)])
+    path = tmp_path / "Imgs" / "2.png"
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(UserError, match=r"2\.png"):
+        splits(tmp_path)
+
+
+def test_an_interrupted_cache_goes_on_where_it_stopped(tmp_path):
+    file = RecordFile("images", tmp_path.name, np.dtype([("value", np.int32)]), 5)
+    starts = []
+
+    def records(start):
+        starts.append(start)
+        for value in range(start, 5):
+            if value == 3 and start == 0:
+                raise KeyboardInterrupt
+            yield np.array((value,), file.dtype)
+
+    with pytest.raises(KeyboardInterrupt):
+        file.build(records)
+    file.build(records)
+    file.build(records)
+    assert starts == [0, 3] and [file.read(index)["value"] for index in range(5)] == list(range(5))
+
+
+def test_a_cache_too_large_for_the_disk_is_refused_at_once(tmp_path):
+    count = shutil.disk_usage(tmp_path).total // 1000 + 10**12
+    with pytest.raises(UserError, match="COD_JAX_CACHE"):
+        RecordFile("features", "huge", np.dtype("V1000"), count).build(lambda start: [])
