@@ -75,6 +75,27 @@ def test_two_results_of_one_model_stay_apart(tmp_path):
     assert {method.name: len(method.trials[0].sheets) for method in methods} == {"net (runs)": 1, "net (flip)": 2}
 
 
+def test_flipped_and_unflipped_scores_never_pool(tmp_path):
+    runs = [bare_run(tmp_path / f"net_seed{seed}", seed) for seed in (0, 1, 2)]
+    flipped = [save_sheet(tmp_path / f"{n}.json", runs[n], dataset="A", flip="true", step=n + 1) for n in (1, 2)]
+    assert seeds(runs[0], *flipped) == {"net_seed0": 1, "net (flip)": 2}
+    assert seeds(*runs, *flipped) == {"net": 3, "net (flip)": 2}
+    save_sheet(runs[0] / "scores" / "A.json", runs[0], dataset="A", flip="true")
+    assert seeds(runs[0]) == {"net_seed0": 1, "net_seed0 (flip)": 1}
+
+
+def test_checkpoints_of_one_run_stay_apart(tmp_path):
+    run = bare_run(tmp_path / "net")
+    saved = {
+        "A": {"checkpoint": "best", "step": "4"},
+        "B": {"checkpoint": "best", "step": "8"},  # After more training.
+        "C": {"checkpoint": "last", "step": "8", "flip": "true"},
+        "D": {"checkpoint": "4", "step": "4"},
+    }
+    files = [save_sheet(tmp_path / name / f"{name}.json", run, dataset=name, **saved[name]) for name in saved]
+    assert list(seeds(*files)) == ["net (A)", "net (B)", "net (last, flip)", "net (step 4)"]
+
+
 def test_datasets_of_one_name_with_other_masks_stay_apart(tmp_path):
     other = save_sheet(tmp_path / "other.json", tmp_path / "other", size=40)
     _, benchmarks, notes = read(bare_run(tmp_path / "run"), other)

@@ -36,12 +36,12 @@ def scored_maps(root, name, shift, folder="maps", dataset="COD10K"):
     return file
 
 
-def save_sheet(file, model, shift=0, dataset="CAMO", count=6, size=32):
+def save_sheet(file, model, shift=0, dataset="CAMO", count=6, size=32, **sources):
     """As `cod evaluate --save` would."""
     masks = [square(index, size=size) for index in range(min(count, 6))]
     sheet = score_sheet([np.roll(mask, shift, 1) for mask in masks], masks, method=model.name, dataset=dataset)
     sheet.rows = [sheet.rows[index % 6] | {"key": str(index)} for index in range(count)]
-    sheet.sources = {"model": str(model), "dataset": str(file.parent / "absent")}
+    sheet.sources = {"model": str(model), "dataset": str(file.parent / "absent"), **sources}
     sheet.save(file)
     return file
 

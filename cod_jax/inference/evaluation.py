@@ -21,7 +21,7 @@ def evaluate(model: Model, *datasets: str | os.PathLike[str], flip: bool = False
 
 
 def evaluate_dataset(model: Model, dataset: Dataset, flip: bool = False, batch_size: int | None = None) -> ScoreSheet:
-    return make_sheet(model, dataset, score_images(model, dataset, range(len(dataset)), flip, batch_size))
+    return make_sheet(model, dataset, score_images(model, dataset, range(len(dataset)), flip, batch_size), flip)
 
 
 def score_images(
@@ -34,8 +34,17 @@ def score_images(
     return zip(keys, track(scores, f"Evaluating on {dataset.name}", len(indices)), strict=True)
 
 
-def make_sheet(model: Model, dataset: Dataset, scored: Iterable[tuple[str, ImageScores]]) -> ScoreSheet:
-    sheet = ScoreSheet(Path(model.source).name, dataset.name, {"model": model.source, "dataset": dataset.spec})
+def make_sheet(
+    model: Model, dataset: Dataset, scored: Iterable[tuple[str, ImageScores]], flip: bool = False
+) -> ScoreSheet:
+    sources = {
+        "model": model.source,
+        "dataset": dataset.spec,
+        "checkpoint": model.checkpoint,
+        "step": "" if model.step is None else str(model.step),
+        "flip": str(flip).lower(),
+    }
+    sheet = ScoreSheet(Path(model.source).name, dataset.name, sources)
     for key, scores in scored:
         sheet.add(key, scores)
     return sheet

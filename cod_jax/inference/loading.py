@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -34,7 +35,7 @@ class SavedModel:
     config: ConfigDict
     variables: Tree
     pretrained_fingerprint: str | None
-    training: dict[str, object]
+    training: dict[str, Any]
 
 
 def load(
@@ -49,7 +50,7 @@ def load(
         dtype: "auto" is bfloat16 on GPU and TPU, and float32 on CPU.
     """
     saved = read_model(model, checkpoint, backbone)
-    return Model(saved.config, saved.variables, saved.source, dtype)
+    return Model(saved.config, saved.variables, saved.source, dtype, str(checkpoint), saved.training.get("step"))
 
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:

@@ -51,11 +51,22 @@ class Model:
         config: The config that it was trained with.
         variables: Its Flax variables, as NumPy arrays.
         source: Where it was loaded from.
+        checkpoint: The checkpoint that was asked for: "best", "last" or a step.
+        step: The training step of its weights, if known.
     """
 
-    def __init__(self, config: ConfigDict, variables: Tree, source: str = "", dtype: str = "auto") -> None:
+    def __init__(
+        self,
+        config: ConfigDict,
+        variables: Tree,
+        source: str = "",
+        dtype: str = "auto",
+        checkpoint: str = "best",
+        step: int | None = None,
+    ) -> None:
         runtime.prepare_process()
         self.config, self.variables, self.source = config, variables, source
+        self.checkpoint, self.step = checkpoint, step
         self.preprocessing = preprocessing_of(config)
         self.network = find_spec(config.model.name).network(config, runtime.compute_dtype(dtype))
         self._forward = jax.jit(self._logits, static_argnums=2, compiler_options=compiler_options())

@@ -43,6 +43,7 @@ class Trial:
         family: Equal for trials that may be pooled as seeds of one method.
         place: Where its scores were found, which tells namesakes apart.
         model: What `load` takes to reopen it. Empty for maps.
+        setting: How the model was scored, if not at its best checkpoint and unflipped. Settings never mix in a row.
     """
 
     name: str
@@ -52,6 +53,12 @@ class Trial:
     sheets: list[ScoreSheet]
     model: str = ""
     run: Run | None = None
+    setting: str = ""
+
+    @property
+    def steps(self) -> set[str]:
+        """The training steps of the weights that were scored, where the sheets say."""
+        return {str(step) for sheet in self.sheets if (step := sheet.sources.get("step"))}
 
     def sheet(self, dataset: str) -> ScoreSheet | None:
         return next((sheet for sheet in self.sheets if sheet.dataset == dataset), None)
@@ -75,7 +82,22 @@ def read_trials(paths: Sequence[Path], notes: Notes) -> list[Trial]:
                 "For a folder of predicted maps, first run `cod score PREDICTIONS MASKS --save=FILE`."
             )
         trials += found
-    return [reader.with_run(trial) for trial in trials]
+    return [part for trial in trials for part in _by_setting(reader.with_run(trial))]
+
+
+def _by_setting(trial: Trial) -> list[Trial]:
+    """A run's own folder may hold sheets of several settings, as `--save` can point there."""
+    groups: dict[str, list[ScoreSheet]] = {}
+    for sheet in trial.sheets:
+        groups.setdefault(_setting(sheet), []).append(sheet)
+    return [dataclasses.replace(trial, sheets=sheets, setting=name) for name, sheets in groups.items()] or [trial]
+
+
+def _setting(sheet: ScoreSheet) -> str:
+    """By the checkpoint that was asked for, not its step: each seed is at its best at another one."""
+    checkpoint = str(sheet.sources.get("checkpoint", "best"))
+    parts = [] if checkpoint == "best" else [f"step {checkpoint}" if checkpoint.isdecimal() else checkpoint]
+    return ", ".join([*parts, "flip"] if sheet.sources.get("flip") == "true" else parts)
 
 
 class _Reader:

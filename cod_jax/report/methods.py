@@ -106,8 +106,8 @@ def _name_datasets(sheets: Sequence[ScoreSheet], notes: Notes) -> list[str]:
 def _join_parts(parts: Sequence[Trial]) -> list[Trial]:
     """Joins the score files of one model or set of maps.
 
-    One model can have two results on one dataset, from another checkpoint or with --flip. They stay apart, and the
-    files of one folder stay together.
+    One model can have several results: with --flip, from another checkpoint, or from before it was trained further.
+    They stay apart, and the files of one folder stay together.
     """
     by_folder = _joined(parts, same_folder=True)
     return _joined(by_folder, same_folder=False)
@@ -119,7 +119,8 @@ def _joined(parts: Sequence[Trial], same_folder: bool) -> list[Trial]:
         for trial in trials:
             near = not same_folder or trial.place.parent == part.place.parent
             clash = any((own := trial.sheet(sheet.dataset)) and own.rows != sheet.rows for sheet in part.sheets)
-            if near and trial.origin == part.origin and not clash:
+            alike = trial.setting == part.setting and len(trial.steps | part.steps) <= 1
+            if near and trial.origin == part.origin and alike and not clash:
                 trial.sheets += [sheet for sheet in part.sheets if not trial.sheet(sheet.dataset)]
                 break
         else:
@@ -132,7 +133,7 @@ def _pool(trials: Sequence[Trial]) -> list[Method]:
     methods: list[Method] = []
     for trial in trials:
         for method in methods:
-            if trial.run and method.trials[0].family == trial.family:
+            if trial.run and (method.trials[0].family, method.trials[0].setting) == (trial.family, trial.setting):
                 seeds = [run.seed for run in method.runs]
                 if seeds and trial.run.seed not in seeds:
                     method.trials.append(trial)
@@ -143,7 +144,7 @@ def _pool(trials: Sequence[Trial]) -> list[Method]:
 
 
 def _name_methods(methods: Sequence[Method]) -> None:
-    names = [printable(_pooled_name([trial.name for trial in method.trials])) for method in methods]
+    names = [printable(_wanted_name(method)) for method in methods]
     uses = Counter(names)
     taken = {name for name in names if uses[name] == 1}
     for method, name in zip(methods, names, strict=True):
@@ -152,6 +153,11 @@ def _name_methods(methods: Sequence[Method]) -> None:
             name = _numbered(_with_place(name, method, others), taken)
             taken.add(name)
         method.name = name
+
+
+def _wanted_name(method: Method) -> str:
+    name, setting = _pooled_name([trial.name for trial in method.trials]), method.trials[0].setting
+    return f"{name} ({setting})" if setting else name
 
 
 def _pooled_name(names: Sequence[str]) -> str:
