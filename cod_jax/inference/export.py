@@ -1,18 +1,85 @@
-"""A small inference-only folder: safetensors and JSON."""
+"""A small inference-only folder: safetensors and JSON, and on request StableHLO and ONNX. See docs/export.md."""
 
+import os
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from cod_jax import trees
 from cod_jax.config import DATASET_FIELDS, flat_fields
 from cod_jax.hub import is_hub_name
-from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_VERSION, EXPORT_WEIGHTS, SavedModel
+from cod_jax.inference.agreement import Reference
+from cod_jax.inference.export_folder import check_destination, staged
+from cod_jax.inference.graphs import GRAPH_FORMATS, GraphFormat, require_onnx
+from cod_jax.inference.loading import (
+    EXPORT_RECORD,
+    EXPORT_VERSION,
+    EXPORT_WEIGHTS,
+    SHIPPED,
+    SHIPPED_FOLDER,
+    Location,
+    SavedModel,
+    load,
+    read_model,
+)
+from cod_jax.inference.model import Model
 from cod_jax.inference.weight_files import write_weights
 from cod_jax.spec import Weights, find_spec
-from input_pipeline.errors import UserError
+from input_pipeline.errors import UserError, log
 from input_pipeline.storage import write_json
+
+_HALF_MAX = float(np.finfo(np.float16).max)
+
+
+def export(
+    model: Location | None,
+    out: Path,
+    checkpoint: str | int = "best",
+    backbone: str = "",
+    half: bool = False,
+    graphs: Sequence[str] = (),
+) -> dict[str, float]:
+    """Writes the export, once each format has been read back and has agreed with the JAX model.
+
+    `model`, `checkpoint` and `backbone` are as for `load`, and `graphs` are keys of `GRAPH_FORMATS`. Returns each
+    file's largest difference in a logit.
+    """
+    if "onnx" in graphs:
+        require_onnx()
+    check_destination(out)
+    saved = read_model(model, checkpoint, backbone)
+    if out.resolve() == (SHIPPED_FOLDER if saved.source == SHIPPED else Path(saved.source)).resolve():
+        raise UserError(f"{out} is the model that is being exported. Choose another --out.")
+    if half and any(w.ndim > 1 and np.abs(w).max() > _HALF_MAX for w in trees.flatten(saved.variables).values()):
+        raise UserError(f"{saved.source} has weights too large for float16. Export without --half.")
+    original = Model(saved.config, saved.variables, saved.source, "float32")
+    reference = Reference(original)
+    with staged(out) as stage:
+        write_export(saved, stage, half, backbone)
+        reloaded = load(stage, backbone=backbone, dtype="float32")
+        differences = {EXPORT_WEIGHTS: reference.check_model(EXPORT_WEIGHTS, reloaded, half)}
+        for graph in map(GRAPH_FORMATS.__getitem__, graphs):
+            differences[graph.file] = _write_graph(graph, original, stage, reference)
+    return differences
+
+
+def _write_graph(graph: GraphFormat, model: Model, folder: Path, reference: Reference) -> float:
+    log.info("Writing and checking %s.", graph.file)
+    try:
+        graph.write(model, folder / graph.file)
+        return reference.check_graph(graph.file, graph.read(folder / graph.file))
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # Converters and runtimes each refuse an operation in their own way.
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise UserError(
+            f"{model.source} cannot be made into {graph.file}: {type(error).__name__}: {reason}\n"
+            "Nothing was written. Export without that format, or replace the operation."
+        ) from error
 
 
 def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: str = "") -> None:
@@ -22,19 +89,29 @@ def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: 
     own = {
         name: w.astype(np.float16) if half and w.ndim > 1 else w for name, w in weights.items() if name not in on_hub
     }
-    # An export is for sharing, so it does not say where its author keeps things.
-    fields = flat_fields(saved.config) | dict.fromkeys((*DATASET_FIELDS, "init_from", "distributed.coordinator"), "")
     folder.mkdir(parents=True, exist_ok=True)
     write_weights(folder / EXPORT_WEIGHTS, own)
     record = {
         "format_version": EXPORT_VERSION,
         "cod_jax": metadata.version("cod-jax"),
-        "config": fields,
+        "config": _shareable_fields(saved.config),
         "needs_pretrained": bool(on_hub),
         "pretrained_fingerprint": saved.pretrained_fingerprint,
         "training": saved.training,
     }
     write_json(folder / EXPORT_RECORD, record)
+
+
+def _shareable_fields(config: ConfigDict) -> dict[str, Any]:
+    """An export is for sharing, so it does not say where its author keeps things."""
+    fields = flat_fields(config)
+    private = [*DATASET_FIELDS, "init_from", "distributed.coordinator"]
+    if fields.get("model.pretrained") and not is_hub_name(fields["model.pretrained"]):
+        private.append("model.pretrained")
+    # Another package's model may have path fields of any name.
+    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
+    private += [name for name, text in texts.items() if os.path.isabs(text) or text.startswith(("~", "./", "../"))]
+    return fields | dict.fromkeys(private, "")
 
 
 def _unchanged_hub_weights(saved: SavedModel, weights: Weights, backbone: str) -> set[str]:

@@ -58,7 +58,9 @@ def max_pool_2x2(x: Array) -> Array:
 def max_pool_3x3(x: Array) -> Array:
     """Stride 2, padding 1."""
     if target() == "plain":
-        return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        # jax2onnx drops a pool's own padding.
+        padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
+        return nn.max_pool(padded, window_shape=(3, 3), strides=(2, 2))
     return _max_pool(x, 3)
 
 

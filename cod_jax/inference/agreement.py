@@ -1,0 +1,54 @@
+"""Whether an exported model predicts what the JAX model does."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from cod_jax.inference.model import Model
+from input_pipeline.dataset_types import SyntheticDataset
+from input_pipeline.errors import UserError
+
+BATCH_SIZES = (1, 3)
+# Shares of the largest logit. Probabilities would hide a fault wherever the model is sure.
+TOLERANCE = 1e-3
+HALF_TOLERANCE = 5e-2
+
+
+class Reference:
+    """Generated scenes, and a float32 model's logits for them. A check returns the largest change in a logit."""
+
+    def __init__(self, model: Model) -> None:
+        scenes = SyntheticDataset(max(BATCH_SIZES), 0)
+        self._photos = [scenes.load(index)[0] for index in range(len(scenes))]
+        self._images = np.stack([model.preprocessing.image(photo) for photo in self._photos])
+        self._logits = self._predict(model)
+
+    def _predict(self, model: Model) -> np.ndarray:
+        with jax.default_matmul_precision("highest"):  # A GPU would round float32 products to 10 bits.
+            outputs = model.run(self._photos, lambda photo: photo, batch_size=1)
+            return np.stack([output.logits["mask"] for _, output in outputs])
+
+    def check_model(self, name: str, model: Model, half: bool) -> float:
+        if half:
+            return self._compare(name, self._predict(model), self._logits, HALF_TOLERANCE, "Export without --half.")
+        return self._compare(name, self._predict(model), self._logits, TOLERANCE, "Keep using the original.")
+
+    def check_graph(self, name: str, graph: Callable[[np.ndarray], np.ndarray]) -> float:
+        """At two batch sizes, so that neither a fixed size nor a mixing of images goes unseen."""
+        advice = "Export without that format."
+        return max(
+            self._compare(f"{name} at batch {size}", graph(self._images[:size]), self._logits[:size], TOLERANCE, advice)
+            for size in BATCH_SIZES
+        )
+
+    @staticmethod
+    def _compare(name: str, found: np.ndarray, expected: np.ndarray, tolerance: float, advice: str) -> float:
+        difference = float(np.abs(found - expected).max()) if found.shape == expected.shape else np.inf
+        limit = tolerance * float(np.abs(expected).max())
+        if not difference <= limit:  # NaN fails too.
+            raise UserError(
+                f"{name} differs from the JAX model by {difference:.2g} in a logit, where {limit:.2g} is allowed.\n"
+                f"Nothing was written. {advice}"
+            )
+        return difference

@@ -1,0 +1,110 @@
+"""A network with its weights as one file that runs without cod-jax: StableHLO or ONNX.
+
+Both take uint8 (batch, size, size, channels) images, for any batch, and give float32 (batch, size, size) logits.
+"""
+
+import contextlib
+import dataclasses
+import importlib.util
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cod_jax.inference.folding import fold
+from cod_jax.inference.model import Model
+from cod_jax.layers.target import tracing_for
+from input_pipeline.errors import UserError
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+ONNX_OPSET = 21
+INPUT, OUTPUT, BATCH = "images", "logits", "batch"
+
+Graph = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphFormat:
+    file: str
+    write: Callable[[Model, Path], None]
+    read: Callable[[Path], Graph]
+
+
+def _forward(model: Model) -> Callable[[jax.Array], jax.Array]:
+    """In textbook operations, and with BatchNorm folded beforehand, so that the graph does not do it on each call."""
+    with tracing_for("plain"):
+        variables = jax.device_get(fold(model.network, model.variables, model.preprocessing.shape))
+
+    def logits(images: jax.Array) -> jax.Array:
+        with tracing_for("plain"):
+            predictions: Any = model.network.apply(variables, images, False)
+        return predictions.mask
+
+    return logits
+
+
+@contextlib.contextmanager
+def _without_source_locations() -> Iterator[None]:
+    """JAX labels each operation with the paths of the files that made it, and an export is for sharing."""
+    option = "jax_traceback_in_locations_limit"
+    previous = getattr(jax.config, option)
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, previous)
+
+
+def _write_stablehlo(model: Model, path: Path) -> None:
+    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape(BATCH), *model.preprocessing.shape), jnp.uint8)
+    forward = jax.jit(_forward(model))
+    with _without_source_locations():
+        path.write_bytes(jax.export.export(forward, platforms=PLATFORMS)(images).serialize())
+
+
+def _read_stablehlo(path: Path) -> Graph:
+    exported = jax.export.deserialize(bytearray(path.read_bytes()))
+
+    def run(images: np.ndarray) -> np.ndarray:
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):  # Where float32 is not rounded.
+            return np.asarray(exported.call(images))
+
+    return run
+
+
+def require_onnx() -> None:
+    if missing := [name for name in ("jax2onnx", "onnxruntime") if not importlib.util.find_spec(name)]:
+        raise UserError(f"--onnx needs {' and '.join(missing)}. Install the extra: pip install 'cod-jax[onnx]'")
+
+
+def _write_onnx(model: Model, path: Path) -> None:
+    import jax2onnx
+
+    logging.getLogger("jax2onnx").setLevel(logging.ERROR)
+    images = jax.ShapeDtypeStruct((BATCH, *model.preprocessing.shape), jnp.uint8)
+    proto = jax2onnx.to_onnx(
+        _forward(model),
+        [images],
+        model_name=model.config.model.name,
+        opset=ONNX_OPSET,
+        input_names=[INPUT],
+        output_names=[OUTPUT],
+    )
+    path.write_bytes(proto.SerializeToString())
+
+
+def _read_onnx(path: Path) -> Graph:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run([OUTPUT], {INPUT: images})[0]
+
+
+GRAPH_FORMATS = {
+    "stablehlo": GraphFormat("model.stablehlo", _write_stablehlo, _read_stablehlo),
+    "onnx": GraphFormat("model.onnx", _write_onnx, _read_onnx),
+}

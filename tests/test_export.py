@@ -1,0 +1,181 @@
+"""`cod export`. Each format checks itself, so an export that succeeds has agreed with the JAX model."""
+
+import dataclasses
+import functools
+import importlib.util
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import cod_jax
+from cod_jax.cli import main
+from cod_jax.config import load_config, preprocessing_of, resolved
+from cod_jax.inference import export as exporting
+from cod_jax.inference.export import write_export
+from cod_jax.inference.graphs import GRAPH_FORMATS
+from cod_jax.inference.loading import SavedModel, read_model
+from cod_jax.inference.weight_files import read_weights
+from cod_jax.spec import find_spec
+from cod_jax.training.initialization import describe
+from me2f_jax.backbones import BACKBONES, DINOv2
+from tests import plugin
+from tests.configs import tiny_me2f, tiny_unet
+
+HAS_ONNX = all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime")))
+needs_onnx = pytest.mark.skipif(not HAS_ONNX, reason="needs the onnx extra: pip install 'cod-jax[onnx]'")
+PHOTO = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
+
+
+def export(model, out, *arguments):
+    return main(["export", f"--model={model}", f"--out={out}", *arguments])
+
+
+def untrained(config, folder):
+    """No weight is left at its starting 0 or 1, where a converter could drop it unnoticed."""
+    config, random = resolved(config), np.random.default_rng(0)
+
+    def draw(leaf):
+        if leaf.ndim == 1:
+            return random.uniform(0.2, 1, leaf.shape).astype(np.float32)
+        return random.normal(0, np.prod(leaf.shape[:-1]) ** -0.5, leaf.shape).astype(np.float32)
+
+    shapes, _ = describe(find_spec(config.model.name).network(config, np.float32), preprocessing_of(config).shape)
+    write_export(SavedModel("", config, jax.tree.map(draw, shapes), None, {"step": 0}), folder)
+    return folder
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def tiny(tmp_path_factory, monkeypatch):
+    """An export of the plug-in model, which compiles in a moment."""
+    plugin.install(tmp_path_factory.mktemp("site"), monkeypatch)
+    return untrained(load_config(plugin.LAUNCH, plugin.SMALL), tmp_path_factory.mktemp("tiny"))
+
+
+def test_an_export_holds_the_runs_weights_and_none_of_its_paths(tiny_run, tmp_path):
+    saved = read_model(tiny_run)
+    saved.config.model.pretrained = "weights/resnet.pth"
+    saved.config.init_from = saved.config.data.train = str(tmp_path)
+    write_export(saved, tmp_path / "out")
+    record = (tmp_path / "out" / "model.json").read_text()
+    assert str(tmp_path) not in record and "resnet.pth" not in record
+    reread = read_model(tmp_path / "out")
+    jax.tree.map(np.testing.assert_array_equal, reread.variables, saved.variables)
+    assert reread.training == saved.training
+
+
+@needs_onnx
+def test_me2fnet_as_onnx(tiny_run, tmp_path):
+    import onnxruntime
+
+    assert export(tiny_run, tmp_path, "--onnx", "--half") == 0
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    assert [(x.name, x.shape) for x in session.get_inputs()] == [("images", ["batch", 32, 32, 3])]
+    model = cod_jax.load(tiny_run)
+    (logits,) = session.run(["logits"], {"images": np.stack([model.preprocessing.image(PHOTO)] * 2)})
+    np.testing.assert_allclose(model.preprocessing.probability(logits[1], PHOTO.shape), model.predict(PHOTO), atol=1e-4)
+    assert not any(b".py" in content for name, content in contents(tmp_path).items() if name != "weights.safetensors")
+
+
+@pytest.mark.parametrize("graph", ["stablehlo", pytest.param("onnx", marks=needs_onnx)])
+def test_camo_unet_as_a_graph(tmp_path, graph):
+    assert export(untrained(tiny_unet(), tmp_path / "model"), tmp_path / "out", f"--{graph}") == 0
+    assert str(Path(cod_jax.__file__).parents[1]).encode() not in (tmp_path / "out" / f"model.{graph}").read_bytes()
+
+
+@needs_onnx
+def test_dinov2_as_onnx(tmp_path, monkeypatch):
+    monkeypatch.setitem(BACKBONES, "dinov2_base", functools.partial(DINOv2, width=16, depth=4, heads=2))
+    lean = {"model.backbone": "dinov2", "model.adapter_rank": 2, "model.ppm": False, "model.bgfm": False}
+    assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
+
+
+def test_half_stores_kernels_as_float16(tiny, tmp_path):
+    assert export(tiny, tmp_path, "--half") == 0
+    weights = read_weights(tmp_path / "weights.safetensors").values()
+    assert {(w.ndim, w.dtype.name) for w in weights} == {(4, "float16"), (1, "float32")}
+
+
+def test_an_earlier_export_is_replaced_but_not_the_users_files(tiny, tmp_path, capsys):
+    assert export(tiny, tmp_path, "--stablehlo") == 0
+    (tmp_path / "README.md").write_text("mine")
+    assert export(tiny, tmp_path) == 0
+    assert set(contents(tmp_path)) == {"README.md", "model.json", "weights.safetensors"}
+    (tmp_path / "model.onnx").write_text("mine")
+    before = contents(tmp_path)
+    assert export(tiny, tmp_path, "--half") == 1
+    assert "model.onnx is not as cod export wrote it" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "out", "message"),
+    [("run.json", "", "is a run folder"), ("model.json", "", "holds other files"), ("a", "a/b", "is a file")],
+)
+def test_out_never_overwrites(tiny, tmp_path, capsys, file, out, message):
+    (tmp_path / file).write_text("{}")
+    assert export(tiny, tmp_path / out) == 1
+    assert message in capsys.readouterr().err
+    assert contents(tmp_path) == {file: b"{}"}
+
+
+def test_an_export_is_not_written_over_itself(tiny, capsys):
+    assert export(tiny, tiny, "--half") == 1
+    assert "is the model that is being exported" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda logits: logits * np.nan, "at batch 1 differs"),
+        (lambda logits: logits[::-1], "at batch 3 differs"),
+        (lambda logits: logits.reshape(1, 16, 16), "cannot be made into model.stablehlo"),
+    ],
+)
+def test_a_graph_that_fails_its_check_leaves_nothing(tiny, tmp_path, monkeypatch, capsys, spoil, message):
+    real = GRAPH_FORMATS["stablehlo"]
+    spoilt = dataclasses.replace(real, read=lambda path: lambda images: spoil(real.read(path)(images)))
+    monkeypatch.setitem(GRAPH_FORMATS, "stablehlo", spoilt)
+    assert export(tiny, tmp_path / "new" / "out", "--stablehlo") == 1
+    assert message in capsys.readouterr().err
+    assert not contents(tmp_path)
+
+
+def test_weights_that_fail_their_check_leave_the_earlier_export(tiny, tmp_path, monkeypatch, capsys):
+    out, real = shutil.copytree(tiny, tmp_path / "out"), exporting.write_weights
+    monkeypatch.setattr(exporting, "write_weights", lambda path, w: real(path, {name: 1.1 * w[name] for name in w}))
+    assert export(tiny, out) == 1
+    assert "weights.safetensors differs" in capsys.readouterr().err
+    assert contents(out) == contents(tiny)
+
+
+def test_a_missing_extra_is_named(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "jax2onnx", None)
+    assert export(tiny, tmp_path, "--onnx") == 1
+    assert "cod-jax[onnx]" in capsys.readouterr().err
+
+
+def test_an_export_loads_by_hub_name(tiny, tmp_path, monkeypatch):
+    import huggingface_hub
+
+    def download(repository, filename):
+        if repository != "someone/tiny":
+            raise LookupError(repository)
+        return str(tiny / filename)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda repository, filename: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    np.testing.assert_array_equal(cod_jax.load("someone/tiny").predict(PHOTO), cod_jax.load(tiny).predict(PHOTO))
+    assert export("someone/tiny", "copy") == 0
+    assert json.loads(Path("copy/model.json").read_text()) == json.loads((tiny / "model.json").read_text())
+    with pytest.raises(cod_jax.UserError, match="someone/absent is not on disk, and could not be fetched"):
+        cod_jax.load("someone/absent")
