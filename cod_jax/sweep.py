@@ -88,6 +88,7 @@ class Sweep:
             for seed in self.seeds
         ]
         for run in self.runs:
+            run.folder.check_path()
             run.check_resumable()
         for variant in dict.fromkeys(run.variant for run in self.unfinished()):
             try:

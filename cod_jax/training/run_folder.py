@@ -3,6 +3,7 @@
 import contextlib
 import json
 import platform
+import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from importlib import metadata
@@ -46,11 +47,17 @@ class RunFolder:
         """The steps of the whole checkpoints. Orbax gives a folder its plain number only once it is complete."""
         return sorted(int(path.name) for path in self.checkpoints.glob("*") if path.name.isdecimal())
 
+    def check_path(self) -> None:
+        """Orbax looks for its own files with the whole path as a glob. Finding none, it saves half a checkpoint."""
+        if match := re.search(r"\[[^/]+\]|\*\*", str(self.path)):
+            raise UserError(f"Checkpoints cannot be saved in {self.path}, as it has {match[0]} in it. Rename it.")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other runs out. The system frees the lock when its holder dies, however it dies."""
         import filelock
 
+        self.check_path()
         if not self.record_file.exists() and any(not is_junk(path.name) for path in self.path.glob("*")):
             raise UserError(f"{self.path} holds other files, and is no run folder. Choose a new --workdir.")
         self.path.mkdir(parents=True, exist_ok=True)
