@@ -22,7 +22,7 @@ from cod_jax.inference.loading import SavedModel, read_model
 from cod_jax.inference.weight_files import read_weights
 from cod_jax.spec import find_spec
 from cod_jax.training.initialization import describe
-from me2f_jax.backbones import BACKBONES, DINOv2
+from me2f_jax.backbones import BACKBONES
 from tests import plugin
 from tests.configs import tiny_me2f, tiny_unet
 
@@ -92,9 +92,16 @@ def test_camo_unet_as_a_graph(tmp_path, graph):
 
 
 @needs_onnx
-def test_dinov2_as_onnx(tmp_path, monkeypatch):
-    monkeypatch.setitem(BACKBONES, "dinov2_base", functools.partial(DINOv2, width=16, depth=4, heads=2))
-    lean = {"model.backbone": "dinov2", "model.adapter_rank": 2, "model.ppm": False, "model.bgfm": False}
+@pytest.mark.parametrize(
+    ("backbone", "shrunk", "rank"),
+    [("res2net50", {"width": 8}, 0), ("dinov2_base", {"width": 16, "depth": 4, "heads": 2}, 2)],
+)
+def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, shrunk, rank):
+    whole = BACKBONES[backbone]
+    blocks = (whole.args[0], (1, 1, 1, 1)) if whole.args else ()
+    monkeypatch.setitem(BACKBONES, backbone, functools.partial(whole.func, *blocks, **whole.keywords | shrunk))
+    lean = {"model.backbone": backbone, "model.adapter_rank": rank, "image_size": 36}  # Odd maps are padded.
+    lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")}
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
 
 

@@ -3,6 +3,8 @@
 import argparse
 import shlex
 
+from rich.filesize import decimal
+
 from cod_jax.cli.options import add_model_options
 from input_pipeline.errors import UserError, log
 from input_pipeline.specs import absolute
@@ -30,5 +32,5 @@ def run(args: argparse.Namespace) -> None:
     out, graphs = absolute(args.out), [name for name in GRAPHS if getattr(args, name)]
     differences = export(args.model, out, args.checkpoint, args.backbone, args.half, graphs)
     for name, difference in differences.items():
-        print(f"{name}: {(out / name).stat().st_size / 1e6:,.2f} MB; logits within {difference:.2g} of the JAX model's")
+        print(f"{name}: {decimal((out / name).stat().st_size)}; logits within {difference:.2g} of the JAX model's")
     log.info("Use it with: cod predict %s --out=masks IMAGE_OR_FOLDER", shlex.quote(f"--model={out}"))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cod_jax.layers import ConvNorm, SplitPadding, max_pool_3x3
+from cod_jax.layers.target import target
 
 RES2NET_SPLITS = 4
 RES2NET_BASE_WIDTH = 26
@@ -60,15 +61,20 @@ class Res2NetBlock(_Block):
 
 def _branch_pool(x: Array, stride: int) -> Array:
     """3x3 mean that counts the padding."""
-    mean = nn.avg_pool(x.astype(jnp.float32), window_shape=(3, 3), strides=(stride, stride), padding=((1, 1), (1, 1)))
+    padding = ((1, 1), (1, 1))
+    if target() == "plain":  # jax2onnx drops a pool's own padding.
+        x, padding = jnp.pad(x, [(0, 0), *padding, (0, 0)]), ((0, 0), (0, 0))
+    mean = nn.avg_pool(x.astype(jnp.float32), window_shape=(3, 3), strides=(stride, stride), padding=padding)
     return mean.astype(x.dtype)
 
 
 def _shortcut_pool(x: Array) -> Array:
     """2x2 mean that rounds the size up and does not count the padding, which repeating the edge achieves."""
     _, height, width, channels = x.shape
-    if height % 2 or width % 2:
-        x = jnp.pad(x, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+    if height % 2:  # Not `jnp.pad`, whose "edge" mode jax2onnx converts wrongly.
+        x = jnp.concatenate([x, x[:, -1:]], 1)
+    if width % 2:
+        x = jnp.concatenate([x, x[:, :, -1:]], 2)
     cells = x.reshape(-1, x.shape[1] // 2, 2, x.shape[2] // 2, 2, channels)
     return cells.mean((2, 4), dtype=jnp.float32).astype(x.dtype)
 
