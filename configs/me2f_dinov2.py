@@ -12,9 +12,7 @@ def get_config() -> ConfigDict:
     )
     config.optimizer.update(learning_rate=1e-3, schedule="cosine", warmup_steps=100, weight_decay=0.05, depth_scale=0.7)
     config.augment.update(translate=0.1, rotate=15.0, scale=0.4, color=0.25)
-    config.data.update(val=0.05, negatives=0.12)
+    config.data.negatives = 0.12
     config.image_size = 518
-    config.epochs = 20
-    config.validate_every = 10
-    config.best_by = "dice"
+    config.epochs = 15
     return config

@@ -15,7 +15,8 @@ PREFETCH = 2
 @functools.cache
 def import_tensorflow() -> Any:
     """TensorFlow, quiet, and with the accelerators left to JAX."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":  # Importing JAX sets it to 1.
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Otherwise it announces itself, past any log level.
     try:
         import tensorflow as tf

@@ -1,7 +1,10 @@
 """Real presets, shrunk. Tests that use the same one share its compiled step."""
 
+from pathlib import Path
+
 from cod_jax import load_config
 
+SMALL_MODEL = Path(__file__).with_name("small_model.py")
 TINY_DATA = {
     "data.train": "synthetic:16",
     "data.val": "synthetic:6",
@@ -21,6 +24,10 @@ def tiny_me2f(overrides=()):
 
 def tiny_unet(overrides=()):
     return load_config("camo_unet_optimized", TINY_UNET | dict(overrides))
+
+
+def small(overrides=()):
+    return load_config(SMALL_MODEL, dict(overrides))
 
 
 def flags(overrides):

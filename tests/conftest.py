@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,19 +22,27 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("JAX_COMPILATION_CACHE_DIR", f"{cache}/compiled")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+        info = Path(cache, "site", "small_model-0.dist-info")  # Publishes tests/small_model.py, as pip would.
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text("Name: small-model\nVersion: 0\n")
+        (info / "entry_points.txt").write_text("[cod_jax.models]\nsmall = tests.small_model:SPEC\n")
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(info.parent), str(config.rootpath)])
+    sys.path.append(str(Path(os.environ["COD_JAX_CACHE"], "site")))
 
 
 @pytest.fixture(scope="session")
 def tiny_run(tmp_path_factory):
-    """A finished run of a shrunken quickstart. Tests must not change it."""
+    """A finished `cod train` of a shrunken quickstart, with its output beside it. Tests must not change it."""
     from filelock import FileLock
 
-    import cod_jax
-    from tests.configs import tiny_me2f
+    from tests.configs import TINY_ME2F, flags
 
     base = tmp_path_factory.getbasetemp()
     run = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "tiny_run"
     with FileLock(run.with_suffix(".lock")):
         if not (run / "scores").exists():
-            cod_jax.train(tiny_me2f(), run)
+            user = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+            command = [sys.executable, "-m", "cod_jax", "train", f"--workdir={run}", *flags(TINY_ME2F)]
+            with run.with_suffix(".log").open("w") as log:
+                subprocess.run(command, env=user | {"JAX_NUM_CPU_DEVICES": "1"}, stdout=log, stderr=log, check=True)
     return run

@@ -137,8 +137,12 @@ class Trainer:
         wanted = [(self.batches.examples, self.augmentation.views), (self.val_batches.examples, [0])]
         cache_features(self.network, self.frozen, identity, wanted)
 
-    def _state(self, optimizer: Any) -> TrainState:
-        """On the host. Adam's moments and all counters start at zero."""
+    def optimizer(self) -> Any:
+        params = self.variables["params"]
+        return make_optimizer(self.settings, self.total_steps, params, self.spec.depth, self.attention_blocks)
+
+    def host_state(self, optimizer: Any) -> TrainState:
+        """Restored, or new: Adam's moments and all counters start at zero."""
         shapes = jax.eval_shape(optimizer.init, self.variables["params"])
         if self.start:
             opt_state = checkpoints.restore_optimizer(self.run, self.start, shapes)
@@ -160,9 +164,10 @@ class Trainer:
             *(self.start + 1, self.total_steps, mesh.size, jax.default_backend().upper(), self.dtype),
         )
         objective = Objective(self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth)
-        params = self.variables["params"]
-        optimizer = make_optimizer(self.settings, self.total_steps, params, self.spec.depth, self.attention_blocks)
-        state, frozen = jax.make_array_from_process_local_data(replicated(mesh), (self._state(optimizer), self.frozen))
+        optimizer = self.optimizer()
+        state, frozen = jax.make_array_from_process_local_data(
+            replicated(mesh), (self.host_state(optimizer), self.frozen)
+        )
         train_step = make_train_step(objective, optimizer, mesh, config.accumulate)
         validation_step = make_validation_step(objective, mesh)
 

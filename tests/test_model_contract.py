@@ -1,0 +1,153 @@
+"""What every model must do, checked on both papers' models."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import cod_jax
+from cod_jax import trees
+from cod_jax.config import preprocessing_of, resolved
+from cod_jax.inference.export import write_export
+from cod_jax.inference.loading import SavedModel
+from cod_jax.inference.model import Model
+from cod_jax.layers.target import tracing_for
+from cod_jax.spec import find_spec, from_fields
+from cod_jax.training.initialization import describe, random_variables
+from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
+from input_pipeline.edges import edge_map
+from input_pipeline.synthetic import scene
+from tests.configs import tiny_me2f, tiny_unet
+
+CONFIGS = {
+    "me2f": lambda: tiny_me2f({"optimizer.schedule": "cyclic_cosine", "optimizer.attention_schedule": True}),
+    "camo_unet": tiny_unet,
+}
+
+
+class Rig:
+    def __init__(self, config, dtype=jnp.float32):
+        self.config = config = resolved(config)
+        spec = find_spec(config.model.name)
+        self.shape = preprocessing_of(config).shape
+        self.network = spec.network(config, dtype)
+        self.objective = Objective(self.network, lambda p, targets: spec.loss(p, targets, config), spec.depth)
+        self.shapes, blocks = describe(self.network, self.shape)
+        settings = dataclasses.replace(from_fields(OptimizerSettings, config.optimizer), learning_rate=0.02)
+        self.optimizer = make_optimizer(settings, 200, self.shapes["params"], spec.depth, blocks)
+
+    @functools.cached_property
+    def variables(self):
+        return random_variables(self.network, self.shape, 0)
+
+    @functools.cached_property
+    def batch(self):
+        preprocessing, pairs = preprocessing_of(self.config), [scene(0, i) for i in range(self.config.batch_size)]
+        masks = [preprocessing.mask(mask, image.shape) for image, mask in pairs]
+        images = np.stack([preprocessing.image(image) for image, _ in pairs])
+        return {"image": images, "mask": np.stack(masks), "edge": np.stack([edge_map(mask, 2) for mask in masks])}
+
+    def state(self):
+        return jax.device_get(TrainState.create(self.variables, self.optimizer))
+
+    @functools.cache  # noqa: B019
+    def step(self, devices):
+        return make_train_step(self.objective, self.optimizer, data_mesh(jax.devices()[:devices]))
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def rig(request):
+    return Rig(CONFIGS[request.param]())
+
+
+def assert_close_scalars(found, expected):
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3), found, expected)
+
+
+def gradients(state):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    return trees.flatten(next(part.mu for part in state.opt_state if hasattr(part, "mu")))
+
+
+@pytest.mark.parametrize("size", [(33, 47), (64, 17)])
+def test_predictions_have_the_inputs_size(rig, size):
+    images = jax.ShapeDtypeStruct((3, *size, rig.shape[-1]), jnp.uint8)
+    predictions = jax.eval_shape(lambda variables, x: rig.network.apply(variables, x, False), rig.variables, images)
+    assert {(leaf.shape, leaf.dtype.name) for leaf in jax.tree.leaves(predictions)} == {((3, *size), "float32")}
+
+
+def test_gradients_reach_every_parameter(rig):
+    state = rig.state()
+    for _ in range(3):  # A narrow ReLU layer may be silent on its first step.
+        state, _ = rig.step(1)(state, {}, rig.batch)
+    found = gradients(jax.device_get(state))
+    assert found.keys() == trees.flatten(rig.variables["params"]).keys()
+    assert [name for name, gradient in found.items() if not gradient.any()] == []
+
+
+def test_it_overfits_one_batch(rig):
+    state = rig.state()
+    for _ in range(100):
+        state, scalars = rig.step(1)(state, {}, rig.batch)
+    assert scalars["dice"] > 0.85
+
+
+def test_one_and_four_devices_take_the_same_step(rig):
+    (one, one_scalars), (four, four_scalars) = jax.device_get([rig.step(n)(rig.state(), {}, rig.batch) for n in (1, 4)])
+    assert_close_scalars(four_scalars, one_scalars)
+    assert any(name.startswith("rate/attention") for name in one_scalars)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), one.batch_stats, four.batch_stats)
+    assert not np.allclose(jax.tree.leaves(one.batch_stats)[0], jax.tree.leaves(rig.variables["batch_stats"])[0])
+    first, second = (np.concatenate([g.ravel() for g in gradients(state).values()]) for state in (one, four))
+    assert np.linalg.norm(first - second) < 1e-3 * np.linalg.norm(first)
+
+
+def test_saving_and_loading_keep_the_predictions(rig, tmp_path):
+    variables = jax.device_get(rig.step(1)(rig.state(), {}, rig.batch)[0].variables)
+    write_export(SavedModel("", rig.config, variables, None, {}), tmp_path)
+    photo = scene(1, 0)[0][:77]
+    before = Model(rig.config, variables).predict(photo)
+    assert before.shape == (77, 128) and before.std() > 0
+    np.testing.assert_array_equal(cod_jax.load(tmp_path).predict(photo), before)
+
+
+def test_the_first_bad_step_is_latched(rig):
+    state = jax.device_get(rig.step(1)(rig.state(), {}, rig.batch)[0])
+    assert state.first_bad_step == -1
+    state = state.replace(params=jax.tree.map(lambda param: np.full_like(param, np.inf), state.params))
+    for _ in range(3):
+        state, scalars = rig.step(1)(state, {}, rig.batch)
+    assert scalars["first_bad_step"] == 2
+
+
+@pytest.mark.parametrize(("platform", "target"), [("cuda", "gpu"), ("tpu", "tpu")])
+def test_the_papers_step_lowers_for_accelerators(platform, target):
+    rig = Rig(cod_jax.load_config("me2f"), jnp.bfloat16)
+    state = jax.eval_shape(lambda variables: TrainState.create(variables, rig.optimizer), rig.shapes)
+    maps = jax.ShapeDtypeStruct((16, 416, 416), jnp.uint8)
+    batch = {"image": jax.ShapeDtypeStruct((16, 416, 416, 3), jnp.uint8), "mask": maps, "edge": maps}
+    with tracing_for(target):
+        exported = jax.export.export(rig.step(4), platforms=[platform])(state, {}, batch)
+    assert exported.platforms == (platform,) and exported.nr_devices == 4
+    assert "tensor<16x104x104x256xbf16>" in exported.mlir_module()
+
+
+def test_accumulation_and_rematerialisation_keep_the_gradient():
+    """Two microbatches that each hold the same images have those images' statistics, and so their gradient."""
+    plain, saving = Rig(tiny_unet()), Rig(tiny_unet({"remat": True}))
+    doubled = jax.tree.map(lambda x: np.repeat(x, 2, axis=0), plain.batch)
+    step = make_train_step(saving.objective, saving.optimizer, data_mesh(), microbatches=2)
+    found, scalars = jax.device_get(step(plain.state(), {}, doubled))
+    expected, expected_scalars = jax.device_get(plain.step(1)(plain.state(), {}, plain.batch))
+    assert_close_scalars(scalars, expected_scalars)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-5), gradients(found), gradients(expected))
+
+
+@pytest.mark.parametrize("backbone", ["res2net50", "dinov2_small"])
+def test_rematerialisation_keeps_the_variables(backbone):
+    plain, saving = (Rig(tiny_me2f({"model.backbone": backbone, "remat": remat})) for remat in (False, True))
+    assert plain.shapes == saving.shapes
