@@ -11,7 +11,7 @@ from cod_jax.spec import ModelSpec, field_defaults, from_fields
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-OPTIMIZER: dict[str, Any] = {"learning_rate": 3e-4, "weight_decay": 0.01}
+OPTIMIZER: dict[str, Any] = {"learning_rate": 1e-3, "weight_decay": 0.01}
 
 
 def configure(config: ConfigDict) -> None:

@@ -11,6 +11,6 @@ def get_config() -> ConfigDict:
     config.data.update(train="synthetic", val="synthetic", test="synthetic", edge_width=2)
     config.optimizer.update(learning_rate=5e-3, schedule="cosine", warmup_steps=20)
     config.image_size = 96
-    config.epochs = 4
+    config.epochs = 3
     config.save_examples = 8
     return config

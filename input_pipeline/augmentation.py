@@ -59,7 +59,7 @@ class Augmentation:
     def _draw_motion(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         sides = np.array(shape[::-1])
         angle, zoom = self.rotate * rng.uniform(-1, 1), (1 + self.scale) ** rng.uniform(-1, 1)
-        matrix = np.array(cv2.getRotationMatrix2D(tuple((sides - 1) / 2), angle, zoom))
+        matrix = np.array(cv2.getRotationMatrix2D(tuple((sides - 1) / 2), angle, zoom), float)
         matrix[:, 2] += np.rint(self.translate * sides * rng.uniform(-1, 1, 2))  # Whole pixels do not blur.
         return matrix
 

@@ -37,6 +37,6 @@ def _texture(rng: np.random.Generator, grain: float, angle: float) -> np.ndarray
 def _blob(rng: np.random.Generator) -> np.ndarray:
     angles = np.linspace(0, 2 * np.pi, 96, endpoint=False)
     lobes = sum(rng.uniform(0, 0.45) / k * np.cos(k * angles + rng.uniform(0, 2 * np.pi)) for k in range(2, 7))
-    radius = rng.uniform(0.15, 0.3) * (1 + lobes)
+    radius = rng.uniform(0.15, 0.3) * np.add(1, lobes)
     outline = rng.uniform(0.25, 0.75, 2) + radius[:, None] * np.stack([np.cos(angles), np.sin(angles)], -1)
     return cv2.fillPoly(np.zeros((SIZE, SIZE), np.uint8), [np.rint(outline * SIZE).astype(np.int32)], (1,)) > 0

@@ -106,4 +106,4 @@ class CamoUNet(nn.Module):
             {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": 0.01},
             {"params": [p for p in self.parameters() if p.ndim == 1], "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, 3e-4, fused=fused)
+        return torch.optim.AdamW(groups, 1e-3, fused=fused)

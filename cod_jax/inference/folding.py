@@ -15,7 +15,7 @@ def fold(network: nn.Module, variables: Tree, image_shape: tuple[int, ...]) -> T
     """Variables on the device that give the same predictions as `variables` out of training, with less work."""
 
     def prepare(variables: Tree) -> Tree:
-        return network.apply(variables, jnp.zeros((1, *image_shape), jnp.uint8), False, mutable=[FOLDED])[1]
+        return dict(network.apply(variables, jnp.zeros((1, *image_shape), jnp.uint8), False, mutable=[FOLDED])[1])
 
     prepared = jax.jit(prepare, compiler_options=compiler_options())(variables)
     modules = {path[1:-1] for path in flatten_dict(prepared)}

@@ -1,12 +1,13 @@
 """Random starting weights."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
 
 
-def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> jax.Array | np.ndarray:
+def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> Any:
     """Float32 values in [-bound, bound). NumPy draws them unless `key` is traced: XLA takes 0.5 s per shape."""
     if isinstance(key, jax.core.Tracer):
         return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
@@ -14,6 +15,6 @@ def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> jax.Array |
     return (2 * rng.random(shape, np.float32) - 1) * bound
 
 
-def kernel_init(key: jax.Array, shape: tuple[int, ...]) -> jax.Array | np.ndarray:
+def kernel_init(key: jax.Array, shape: tuple[int, ...]) -> Any:
     """PyTorch's default for convolutions, which the papers' learning rates were chosen for."""
     return uniform(key, shape, math.prod(shape[:-1]) ** -0.5)

@@ -35,8 +35,8 @@ def folded(module: nn.Module, compute: Callable[[], tuple[Array, Array]]) -> tup
     """A kernel and bias as inference needs them. `compute` runs once per loaded model, not once per batch."""
     order = (3, 0, 1, 2) if target() == "gpu" else (0, 1, 2, 3)  # Stored in cuDNN's layout, it needs no copy.
     if module.has_variable(FOLDED, "weights"):
-        kernel, bias = module.get_variable(FOLDED, "weights")
-        return kernel.transpose(np.argsort(order)), bias
+        stored: tuple[Array, Array] = module.get_variable(FOLDED, "weights")
+        return stored[0].transpose(np.argsort(order)), stored[1]
     kernel, bias = compute()
     if module.is_mutable_collection(FOLDED) and not module.is_initializing():
         module.put_variable(FOLDED, "weights", (kernel.transpose(order), bias))

@@ -1,0 +1,33 @@
+"""Scores the baseline that ignores the photo: the mean training mask, predicted for every test image.
+
+python -m benchmarks.mean_mask TRAIN_DATASET TEST_DATASET
+"""
+
+import argparse
+
+import numpy as np
+
+from cod_jax.metrics import ScoreSheet, format_table, score_image
+from input_pipeline.datasets import open_datasets
+from input_pipeline.images import read_mask
+from input_pipeline.parallel import thread_map
+from input_pipeline.preprocessing import Preprocessing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train")
+    parser.add_argument("test")
+    arguments = parser.parse_args()
+    (train,), (test,) = open_datasets(arguments.train, "train"), open_datasets(arguments.test, "test")
+    squash = Preprocessing(256)
+    masks = thread_map(lambda index: squash.mask(read_mask(train.sources(index)[1]), (1, 1)), range(len(train)))
+    mean = np.rint(sum(masks, np.zeros(squash.shape[:2])) / len(train)).astype(np.uint8)
+    sheet = ScoreSheet()
+    for index, key in enumerate(test.keys):
+        sheet.add(key, score_image(mean, read_mask(test.sources(index)[1])))
+    print(format_table({test.name: sheet.summary()}))
+
+
+if __name__ == "__main__":
+    main()
