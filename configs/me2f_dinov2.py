@@ -1,4 +1,4 @@
-"""ME2FNet on a frozen DINOv2: the recipe of the shipped model."""
+"""ME2FNet on a frozen DINOv2-base with low-rank adapters, for a GPU."""
 
 from ml_collections import ConfigDict
 

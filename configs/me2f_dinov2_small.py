@@ -1,4 +1,4 @@
-"""ME2FNet on a frozen DINOv2-small whose features are cached: a strong model from a laptop's CPU."""
+"""ME2FNet on a frozen DINOv2-small whose features are cached, for a laptop's CPU."""
 
 from ml_collections import ConfigDict
 

@@ -38,10 +38,9 @@ def run(args: argparse.Namespace) -> None:
     if scores and config.save_examples:
         log.info("\nExample photos, masks and overlays are in %s.", workdir / "examples")
     log.info("\nThe run is in %s. To try next:", workdir)
+    log.info("  cod predict %s --out=masks --overlay IMAGE_OR_FOLDER", model)
+    log.info("  cod report %s --out=report", shlex.quote(str(workdir)))
     if args.config == QUICKSTART:
-        log.info("  cod predict photo.jpg --out=masks --overlay    # a real photo, with the shipped model")
-        log.info("  cod train --config=finetune --config.data.train=FOLDER    # your own images and masks")
-        log.info("  cod report %s --out=report", shlex.quote(str(workdir)))
+        log.info("  cod train --config=me2f_resnet18 --config.data.train=FOLDER    # real photos, in Imgs/ and GT/")
     else:
         log.info("  cod evaluate %s DATASET", model)
-        log.info("  cod predict %s --out=masks IMAGE_OR_FOLDER", model)

@@ -19,8 +19,6 @@ from cod_jax.inference.loading import (
     EXPORT_RECORD,
     EXPORT_VERSION,
     EXPORT_WEIGHTS,
-    SHIPPED,
-    SHIPPED_FOLDER,
     Location,
     SavedModel,
     load,
@@ -52,7 +50,7 @@ def export(
         require_onnx()
     check_destination(out)
     saved = read_model(model, checkpoint, backbone)
-    if out.resolve() == (SHIPPED_FOLDER if saved.source == SHIPPED else Path(saved.source)).resolve():
+    if out.resolve() == Path(saved.source).resolve():
         raise UserError(f"{out} is the model that is being exported. Choose another --out.")
     if half and any(w.ndim > 1 and np.abs(w).max() > _HALF_MAX for w in trees.flatten(saved.variables).values()):
         raise UserError(f"{saved.source} has weights too large for float16. Export without --half.")

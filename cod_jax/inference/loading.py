@@ -19,8 +19,6 @@ from cod_jax.trees import Tree
 from input_pipeline.errors import UserError
 from input_pipeline.storage import read_json
 
-SHIPPED = "shipped"
-SHIPPED_FOLDER = Path(__file__).parents[1] / "shipped"
 EXPORT_VERSION = 1
 EXPORT_RECORD, EXPORT_WEIGHTS = "model.json", "weights.safetensors"
 
@@ -44,7 +42,7 @@ def load(
     """A model, ready to predict.
 
     Args:
-        model: A run folder, an export's folder or hub name, or None for the model that ships with the package.
+        model: A run folder, or an export's folder or hub name.
         checkpoint: Within a run: "best" on validation data (the last, if there was none), "last", or a step.
         backbone: A local copy of the backbone's weights, for an export that takes them from the hub.
         dtype: "auto" is bfloat16 on GPU and TPU, and float32 on CPU.
@@ -54,16 +52,17 @@ def load(
 
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
-    name = SHIPPED if model is None else os.fspath(model)
-    folder = SHIPPED_FOLDER if name == SHIPPED else Path(name).expanduser().absolute()
+    if model is None:
+        raise UserError("No trained model comes with this version. Train one with `cod train`, and give --model=RUN.")
+    name = os.fspath(model)
+    folder = Path(name).expanduser().absolute()
     run = RunFolder(folder)
     if run.record_file.is_file():
         return _read_run(run, str(checkpoint))
     if checkpoint not in ("best", "last"):
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.")
     if (folder / EXPORT_RECORD).is_file():
-        source = name if name == SHIPPED else str(folder)
-        return _read_export(source, folder / EXPORT_RECORD, folder / EXPORT_WEIGHTS, os.fspath(backbone))
+        return _read_export(str(folder), folder / EXPORT_RECORD, folder / EXPORT_WEIGHTS, os.fspath(backbone))
     hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."
     if is_hub_name(name) and not folder.parent.exists() and not name.startswith("runs/"):  # Not a mistyped run.
         return _read_export(

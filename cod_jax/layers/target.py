@@ -13,15 +13,15 @@ import jax
 
 _override: ContextVar[str | None] = ContextVar("target", default=None)
 
-_GPU_OPTIONS = {
+_GPU_OPTIONS: dict[str, Any] = {
     # Tuning each element-wise kernel takes minutes for ME2FNet, and mostly picks the default.
     "xla_gpu_experimental_enable_fusion_autotuner": False,
     "xla_gpu_enable_triton_gemm": False,
     # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
     "xla_gpu_autotune_level": 3,
-    # With convolutions in it, a whole step replays as one CUDA graph.
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
 }
+# The default order favours concurrency, and keeps far more buffers alive.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def target() -> str:
@@ -41,5 +41,5 @@ def tracing_for(name: str) -> Iterator[None]:
 
 def compiler_options() -> dict[str, Any]:
     """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
-    options = _GPU_OPTIONS if jax.default_backend() == "gpu" else {}
+    options: dict[str, Any] = {"gpu": _GPU_OPTIONS, "cpu": _CPU_OPTIONS}.get(jax.default_backend(), {})
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
