@@ -90,7 +90,10 @@ def launch_file(name: str | os.PathLike[str]) -> dict[str, Any]:
     path = known.get(os.fspath(name), Path(name))
     if not path.is_file() or path.suffix != ".py":
         raise UserError(f"{name} is neither a Python file nor a preset. The presets are {', '.join(known)}.")
-    defined = runpy.run_path(str(path))
+    try:
+        defined = runpy.run_path(str(path))
+    except (SyntaxError, ImportError, NameError) as error:
+        raise UserError(f"Cannot run {path}: {error}.") from error
     if "get_config" not in defined:
         raise UserError(f"{path} must define get_config().")
     return defined
@@ -100,10 +103,12 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     """The config of a preset or launch file. `overrides` maps dotted field names to values."""
     get_config = launch_file(name)["get_config"]
     try:
-        config = get_config().lock()
+        config = get_config()
     except (AttributeError, KeyError, TypeError) as error:  # How a ConfigDict refuses a name or a type.
         raise UserError(f"{name}: {' '.join(str(error).split())}") from error
-    return override(config, overrides or {})
+    if not isinstance(config, ConfigDict) or "model" not in config:
+        raise UserError(f"get_config() in {name} must return a config that starts from default_config(MODEL).")
+    return override(config.lock(), overrides or {})
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
@@ -165,6 +170,8 @@ def resolved(config: ConfigDict) -> ConfigDict:
         is_ours = name in _AT_LEAST or not name.startswith(("model.", "loss."))
         if is_ours and isinstance(value, int | float) and not value >= least:
             raise UserError(f"{name} is {value}, but must be at least {least}.")
+    if config.patience and fields["data.val"] in ("", "0", "0.0"):
+        raise UserError("patience needs validation data. Set data.val, such as to 0.1, or set patience=0.")
     if config.best_by not in ("loss", "dice"):
         raise UserError(f"best_by is {config.best_by!r}; choose loss or dice.")
     return from_saved(fields)

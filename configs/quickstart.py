@@ -8,7 +8,7 @@ from cod_jax.config import default_config
 def get_config() -> ConfigDict:
     config = default_config("me2f")
     config.model.update(backbone="resnet_tiny", pretrained="", width=16)
-    config.data.update(train="synthetic", val="synthetic", test="synthetic", edge_width=2)
+    config.data.update(train="synthetic", val=0.03, test="synthetic", edge_width=2)
     config.optimizer.update(learning_rate=5e-3, schedule="cosine", warmup_steps=20)
     config.image_size = 96
     config.epochs = 3

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from input_pipeline.datasets import Dataset
+from input_pipeline.errors import UserError
 from input_pipeline.negatives import empty_crop
 from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import Preprocessing
@@ -19,6 +20,13 @@ UNUSABLE, EMPTY, HAS_OBJECT = range(3)
 
 Track = Callable[[Iterable[Any], str, int], Iterable[Any]]
 """Shows progress over items, given a description and their number."""
+
+
+def load_checked(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return dataset.load(index)
+    except UserError as error:
+        raise UserError(f"{error}\n`cod check` lists all of a dataset's faulty files at once.") from error
 
 
 class ExampleStore:
@@ -43,7 +51,7 @@ class ExampleStore:
         key = cache_key(VERSION, fingerprint, dataclasses.asdict(preprocessing), crops_of)
 
         def record(index: int) -> np.ndarray:
-            image, mask = dataset.load(index)
+            image, mask = load_checked(dataset, index)
             if crops_of is not None:
                 crop = empty_crop(image, mask)
                 if crop is None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -38,6 +38,11 @@ def role_of(name: str) -> str | None:
     """The role that a name such as `Train`, `TestDataset` or `validation` announces."""
     match = _PART.fullmatch(_plain(name))
     return match[1] if match else None
+
+
+def needs_picking(names: Iterable[str], role: Role) -> bool:
+    """Whether parts of these names call for a choice. Even a lone one does, unless for evaluation."""
+    return len(set(filter(None, map(role_of, names)))) > (1 if role == "test" else 0)
 
 
 def pick_part(parts: Mapping[str, T], role: Role, where: object, fix: str) -> T:
@@ -81,7 +86,7 @@ def _search(folder: Path, name: str, role: Role | None, depth: int) -> list[Layo
     if depth == 0:
         return []
     parts = {child.name: child for child in children if role_of(child.name)}
-    if role and len({role_of(part) for part in parts}) > 1:
+    if role and needs_picking(parts, role):
         return _search(pick_part(parts, role, folder, "Name the subfolder to use."), name, role, depth - 1)
     found = {
         child: _search(child, f"{name}-{child.name}" if child.name in parts else child.name, role, depth - 1)

@@ -78,8 +78,12 @@ class RecordFile:
                 done = file.tell() // self.dtype.itemsize
                 file.truncate(done * self.dtype.itemsize)
                 self._state_size(self.count - done)
-                for record in records_from(done):
-                    file.write(record.tobytes())
+                try:
+                    for record in records_from(done):
+                        file.write(record.tobytes())
+                except UserError:  # Mending a source file changes the key, so this would never be finished.
+                    file.truncate(0)
+                    raise
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.path)

@@ -13,7 +13,7 @@ from array_record.python.array_record_data_source import ArrayRecordDataSource
 from input_pipeline.dataset_types import Dataset, digest
 from input_pipeline.errors import UserError
 from input_pipeline.images import Encoded
-from input_pipeline.layouts import SEPARATOR, Role, pick_part
+from input_pipeline.layouts import SEPARATOR, Role, pick_part, role_of
 from input_pipeline.specs import TFDS_PREFIX, split_options
 from input_pipeline.tfds_converting import with_random_access
 from input_pipeline.tfds_storage import MANIFEST_FILE, locate
@@ -33,7 +33,7 @@ def open_tfds(spec: str, role: Role | None) -> list[Dataset]:
         splits = list(info.splits)
         if "split" in options:
             splits = [options["split"]]
-        elif role and len(splits) > 1:
+        elif role and (len(splits) > 1 or (role != "test" and role_of(splits[0]) == "test")):
             splits = [pick_part({s: s for s in splits}, role, head, f"Choose one with {SEPARATOR}split=NAME.")]
         for split in splits:
             name = info.name if len(splits) == 1 else f"{info.name}-{split}"

@@ -101,6 +101,8 @@ def test_a_broken_photo_is_named_and_the_rest_are_written(dataset, predict, tmp_
 
 @pytest.mark.parametrize("out", ["Imgs", "Imgs/masks", "GT"])
 def test_inputs_and_ground_truth_are_never_overwritten(dataset, predict, out, capsys):
+    for mask in (dataset / "GT").iterdir():  # So that no name clashes.
+        mask.rename(mask.with_stem(f"{mask.stem}_mask"))
     before = {path: path.read_bytes() for path in dataset.rglob("*.png")}
     assert predict(dataset / out, dataset / "Imgs") == 1
     assert "Choose another" in capsys.readouterr().err

@@ -18,7 +18,9 @@ from cod_jax.training.checkpoints import Checkpoints, Progress
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
 from cod_jax.training.run_folder import RunFolder
+from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
+from tests.datasets import write_dataset
 
 
 def weights(run, checkpoint="last"):
@@ -39,7 +41,7 @@ def test_a_run_explains_itself(tiny_run):
     run = RunFolder(tiny_run)
     record, history = run.record(), run.history()
     assert record["format_version"] == 1 and record["config"]["model.width"] == 8
-    assert record["versions"]["jax"] == jax.__version__ and record["fingerprints"]["data.train"]
+    assert record["launches"][0]["versions"]["jax"] == jax.__version__ and record["fingerprints"]["data.train"]
     epochs = [row for row in history if "epoch" in row]
     assert [row["epoch"] for row in epochs] == [1, 2, 3, 4, 5, 6]
     assert {"train/accuracy", "train/dice", "val/accuracy", "val/dice"} <= epochs[0].keys()
@@ -66,7 +68,11 @@ def test_a_finished_run_is_not_trained_again_but_can_be_extended(small_run, tmp_
     run = shutil.copytree(small_run, tmp_path / "moved")
     assert cod_jax.train(small(), run)["synthetic"]["images"] == 7
     np.testing.assert_equal(weights(run), weights(small_run))
-    cod_jax.train(small({"steps": 14}), run)
+    cod_jax.train(small({"data.test": ""}), run)
+    assert (run / "run.json").read_bytes() == (small_run / "run.json").read_bytes() and list(run.glob("scores/*"))
+    cod_jax.train(small({"steps": 14, "data.test": ""}), run)
+    assert [launch["step"] for launch in RunFolder(run).record()["launches"]] == [0, 12]
+    assert not list(run.glob("scores/*"))
     assert "schedule is recomputed" in caplog.text and RunFolder(run).steps()[-1] == 14
 
 
@@ -152,6 +158,25 @@ def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(UserError, match="holds other files"):
         cod_jax.train(small(), tmp_path)
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(UserError, match="not written by cod train"):
+        cod_jax.train(small(), tmp_path)
+
+
+def test_test_data_neither_trains_nor_chooses_a_checkpoint(tmp_path):
+    folder = write_dataset(tmp_path / "data" / "Test", [scene(0, 0)])
+    with pytest.raises(UserError, match="has no train part"):
+        cod_jax.train(small({"data.train": folder.parent}), tmp_path / "run")
+    with pytest.raises(UserError, match="is in both"):
+        cod_jax.train(small({"data.val": folder, "data.test": folder}), tmp_path / "run")
+
+
+def test_a_faulty_test_file_is_named_before_the_first_step(tmp_path):
+    folder = write_dataset(tmp_path / "data", [scene(0, 0)])
+    (folder / "Imgs" / "0.png").write_text("no photo")
+    with pytest.raises(UserError, match=r"0\.png"):
+        cod_jax.train(small({"data.test": folder}), tmp_path / "run")
+    assert not RunFolder(tmp_path / "run").steps()
 
 
 def test_a_non_finite_step_is_named_and_never_saved(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from input_pipeline.errors import UserError
-from input_pipeline.folders import list_images
+from input_pipeline.folders import is_image_name, list_images
 
 SOFTWARE = "cod-jax"
 
@@ -46,17 +46,18 @@ def output_path(out: Path, key: str, kind: str) -> Path:
 
 
 def check_destination(out: Path, inputs: Sequence[Path], photos: Mapping[str, Path], kinds: Sequence[str]) -> None:
-    """Refuses to write among the inputs, or over any file but an earlier output of `cod predict`."""
+    """Refuses to write among the inputs, or among any images but earlier outputs of `cod predict`."""
     for folder in (output_path(out, "any", kind).parent.resolve() for kind in kinds):
         for given in inputs:
             if folder.is_relative_to(given.resolve()) if given.is_dir() else folder == given.resolve().parent:
                 raise UserError(f"--out={out} would put outputs among the photos of {given}. Choose another folder.")
     sources = {path.resolve() for path in photos.values()}
-    for path in (output_path(out, key, kind) for key in photos for kind in kinds):
-        if path.exists() and (path.resolve() in sources or not _is_ours(path)):
-            raise UserError(
-                f"{path} is an input or was not written by cod predict, so it is kept. Choose another --out."
-            )
+    outputs = {output_path(out, key, kind) for key in photos for kind in kinds}
+    # Any other image may be ground truth, which a prediction beside it could be mistaken for.
+    for path in (path for folder in {path.parent for path in outputs} for path in folder.glob("*")):
+        is_input = path in outputs and path.resolve() in sources
+        if is_input or (is_image_name(path.name) and not _is_ours(path)):
+            raise UserError(f"{path} is an input, or was not written by cod predict. Choose another --out.")
 
 
 def _is_ours(path: Path) -> bool:

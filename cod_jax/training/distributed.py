@@ -23,8 +23,16 @@ def initialize(settings: ConfigDict) -> None:
     if jax.distributed.is_initialized() or not (settings.detect or settings.coordinator or settings.processes > 1):
         return
     if settings.detect:
-        jax.distributed.initialize()
-        return
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise UserError("JAX found no cluster. Set distributed.coordinator in place of detect.") from error
+    else:
+        _join(settings)
+    gather(None)  # Connecting allows the processes only 30 s, and reading data may set them further apart than that.
+
+
+def _join(settings: ConfigDict) -> None:
     host, _, port = settings.coordinator.rpartition(":")
     if not host or not port.isdecimal() or settings.process_id >= settings.processes:
         raise UserError(
@@ -60,6 +68,16 @@ def gather(value: T) -> list[T]:
     return [
         pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.pad(data, (0, longest - data.size)))
     ]
+
+
+def check_agreement(values: dict[str, Any]) -> None:
+    """Processes that differ would hang, or train on a mixture."""
+    for index, other in enumerate(everyone := gather(values)):
+        if names := [name for name, value in everyone[0].items() if other.get(name) != value]:
+            raise UserError(
+                f"Processes 0 and {index} differ in {', '.join(names)}.\n"
+                "Give them the same command and data, and a --workdir on shared storage."
+            )
 
 
 @contextlib.contextmanager

@@ -1,11 +1,14 @@
 """The end of a run: its best checkpoint is read back and scored on the test sets."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
+from cod_jax.console import track
 from cod_jax.inference.evaluation import make_sheet, save_sheets, score_images
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
@@ -13,26 +16,37 @@ from cod_jax.inference.pictures import overlay
 from cod_jax.training import distributed
 from cod_jax.training.run_folder import RunFolder
 from input_pipeline.datasets import Dataset
+from input_pipeline.examples import load_checked
 from input_pipeline.images import write_png
+from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import quantise
 
 
-def final_test(run: RunFolder, datasets: Sequence[Dataset], examples: int) -> dict[str, dict[str, Any]]:
+def check_readable(datasets: Sequence[Dataset]) -> None:
+    """Names a faulty test file before training, not after it."""
+    for dataset in datasets:
+        pairs = thread_map(functools.partial(load_checked, dataset), _own_share(dataset))
+        for _ in track(pairs, f"Checking {dataset.name}", len(_own_share(dataset))):
+            pass
+
+
+def _own_share(dataset: Dataset) -> list[int]:
+    return np.array_split(np.arange(len(dataset)), jax.process_count())[jax.process_index()].tolist()
+
+
+def final_test(run: RunFolder, datasets: Sequence[Dataset], config: ConfigDict) -> dict[str, dict[str, Any]]:
     """Each process scores its share of the images, and all return the whole result."""
     if not datasets:
         return {}
-    model = load(run.path)
+    model = load(run.path, dtype=config.dtype)
     sheets = []
     for dataset in datasets:
-        share = np.array_split(np.arange(len(dataset)), jax.process_count())[jax.process_index()].tolist()
         with distributed.failing_together():
-            scored = list(score_images(model, dataset, share))
+            scored = list(score_images(model, dataset, _own_share(dataset)))
         sheets.append(make_sheet(model, dataset, (pair for part in distributed.gather(scored) for pair in part)))
     if distributed.is_primary():
-        for stale in run.scores.glob("*.json"):  # Scores of an earlier checkpoint, from before the run was extended.
-            stale.unlink()
         save_sheets(sheets, run.scores)
-        _save_examples(model, datasets[0], examples, run)
+        _save_examples(model, datasets[0], config.save_examples, run)
     return {sheet.dataset: sheet.summary() for sheet in sheets}
 
 

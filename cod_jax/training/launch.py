@@ -17,7 +17,7 @@ from cod_jax.inference.weight_files import read_weights, write_weights
 from cod_jax.spec import find_spec, from_fields
 from cod_jax.training import checkpoints, distributed
 from cod_jax.training.features import cache_features
-from cod_jax.training.final_test import final_test
+from cod_jax.training.final_test import check_readable, final_test
 from cod_jax.training.initialization import describe
 from cod_jax.training.loop import Loop, Plan, validate
 from cod_jax.training.monitor import Monitor, tensorboard_writer
@@ -46,14 +46,22 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, dict
         with distributed.failing_together():
             data = TrainingData(config.data.train, config.data.val)
             test_sets = open_datasets(config.data.test, "test")
+            data.check_apart(test_sets)
             if distributed.is_primary():
                 stack.enter_context(run.locked())
             trainer = Trainer(config, run, data)
-        with distributed.failing_together():
-            if distributed.is_primary():
-                trainer.write_record()
-        trainer.fit()
-        return final_test(run, test_sets, config.save_examples)
+        distributed.check_agreement(trainer.identity())
+        if reason := trainer.why_finished():
+            log.info("%s has finished training, at step %d%s", run.path, trainer.start, reason)
+        else:
+            with distributed.failing_together():
+                check_readable(test_sets)
+                if distributed.is_primary():
+                    trainer.write_record()
+            if not all(distributed.gather(run.record_file.exists())):
+                raise UserError(f"Not every process can see {run.path}. Put --workdir on shared storage.")
+            trainer.fit()
+        return final_test(run, test_sets, config)
 
 
 def _check_batch_size(config: ConfigDict) -> None:
@@ -100,9 +108,33 @@ class Trainer:
         self.total_steps = config.steps or config.epochs * self.batches.steps_per_epoch
         if self.start:
             run.check_length(self.total_steps)
+        self.progress = checkpoints.restore_progress(run, self.start) if self.start else checkpoints.Progress()
+
+    def identity(self) -> dict[str, Any]:
+        """What all the processes of a run must have in common."""
+        fields = {
+            name: value
+            for name, value in flat_fields(self.config).items()
+            if not name.startswith(("distributed.", "data.train", "data.val"))
+        }
+        return (
+            fields
+            | self.data.fingerprints
+            | {"the last checkpoint": self.start, "the weights": self.pretrained_fingerprint}
+        )
+
+    def why_finished(self) -> str:
+        """The end of a sentence, or nothing if there are steps to take."""
+        if self.start == self.total_steps:
+            return "."
+        gave_up = not self.progress.epoch and self._plan().is_out_of_patience(self.progress, self.start)
+        return ", by stopping early. Raise patience to go on." if gave_up else ""
 
     def write_record(self) -> None:
+        for stale in self.run.scores.glob("*.json"):  # They are those of a checkpoint that is about to be replaced.
+            stale.unlink()
         self.run.write_record(
+            self.start,
             config=flat_fields(self.config),
             total_steps=self.total_steps,
             training_sets=self.data.names,
@@ -152,10 +184,6 @@ class Trainer:
 
     def fit(self) -> None:
         config, plan, mesh = self.config, self._plan(), data_mesh()
-        progress = checkpoints.restore_progress(self.run, self.start) if self.start else checkpoints.Progress()
-        if not plan.steps or (not progress.epoch and plan.is_out_of_patience(progress, self.start)):
-            log.info("%s has finished training, at step %d.", self.run.path, self.start)
-            return
         with distributed.failing_together():
             self.cache_features()
         log.info(
@@ -190,5 +218,5 @@ class Trainer:
                 validation=validation if self.val_batches.examples else None,
                 checkpoints=saver,
                 monitor=Monitor(self.run, writer, bar, plan.steps, config.batch_size, config.log_every),
-                progress=progress,
+                progress=self.progress,
             ).run(state, stream)

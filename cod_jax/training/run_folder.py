@@ -34,6 +34,8 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         record = read_json(self.record_file)
+        if not isinstance(record, dict) or not {"format_version", "config", "fingerprints"} <= record.keys():
+            raise UserError(f"{self.record_file} was not written by cod train. Choose another folder.")
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} was saved by a newer cod-jax (format {record['format_version']}). Upgrade it."
@@ -58,7 +60,9 @@ class RunFolder:
         import filelock
 
         self.check_path()
-        if not self.record_file.exists() and any(not is_junk(path.name) for path in self.path.glob("*")):
+        if self.record_file.exists():
+            self.record()
+        elif any(not is_junk(path.name) for path in self.path.glob("*")):
             raise UserError(f"{self.path} holds other files, and is no run folder. Choose a new --workdir.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
@@ -96,11 +100,13 @@ class RunFolder:
         if total_steps != planned:
             log.warning("The run now has %d steps, not %d, so the schedule is recomputed.", total_steps, planned)
 
-    def write_record(self, **record: Any) -> None:
+    def write_record(self, start: int, **record: Any) -> None:
+        """Each launch that takes steps is listed, with the step that it began at and the code that it ran."""
         packages = ("cod-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
         versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
-        provenance = {"versions": versions, "git_commit": _git_commit()}
-        write_json(self.record_file, {"format_version": FORMAT_VERSION, **record, **provenance})
+        earlier = [launch for launch in self.record()["launches"] if launch["step"] < start] if start else []
+        launches = [*earlier, {"step": start, "versions": versions, "git_commit": _git_commit()}]
+        write_json(self.record_file, {"format_version": FORMAT_VERSION, **record, "launches": launches})
 
 
 def _git_commit() -> str | None:
