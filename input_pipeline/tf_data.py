@@ -45,7 +45,9 @@ def make_dataset(batches: Batches, steps: range) -> Any:
 
     quiet_load = tf.autograph.experimental.do_not_convert(load)
     dataset = tf.data.Dataset.range(steps.start, steps.stop).map(quiet_load, worker_count(), deterministic=True)
-    return dataset.prefetch(PREFETCH)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread sleeps for up to a minute, and the end of the data waits for it.
+    return dataset.prefetch(PREFETCH).with_options(options)
 
 
 def stream(batches: Batches, steps: range) -> Generator[Batch, None, None]:
