@@ -10,15 +10,20 @@ import jax.numpy as jnp
 
 from input_pipeline.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def keep_freed_memory() -> None:
-    """Has glibc reuse large blocks. By default it maps and zeroes each step's buffers anew, page by page."""
+    """Has glibc reuse large blocks. By default it maps and zeroes each step's buffers anew, page by page.
+
+    Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            libc.mallopt(option, value)
+        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        for threshold in (2**25, 2**31 - 1):  # Older versions refuse the second.
+            libc.mallopt(_M_MMAP_THRESHOLD, threshold)
 
 
 @functools.cache

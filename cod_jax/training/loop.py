@@ -1,4 +1,4 @@
-"""The training loop. It takes NumPy batches, and never waits for the step that it has just launched."""
+"""The training loop. It takes NumPy batches, and on an accelerator never waits for the step just launched."""
 
 import collections
 import dataclasses
@@ -16,7 +16,10 @@ from cod_jax.training.step import NO_BAD_STEP, Batch, TrainState, batch_sharding
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError, log
 
-STEPS_IN_FLIGHT = 3
+
+def steps_ahead() -> int:
+    """How far the host runs ahead of the device. A CPU gains nothing by it, and holds every queued step's buffers."""
+    return 0 if jax.default_backend() == "cpu" else 3
 
 
 class Interrupted(UserError):
@@ -57,7 +60,7 @@ def validate(step: Callable[[Batch], Any], batches: Iterable[Batch], count: int,
     results: list[Any] = []
     for batch in batches:
         results.append(step(to_devices(batch, mesh)))
-        jax.block_until_ready(results[-STEPS_IN_FLIGHT:][0])  # Bounds the batches held on the device.
+        jax.block_until_ready(results[-1 - steps_ahead() :][0])  # Bounds the batches held on the device.
     results = jax.device_get(results)
     return average({name: np.concatenate([result[name] for result in results])[:count] for name in SCORES})
 
@@ -83,7 +86,7 @@ class Loop:
                 ends_epoch = is_last or step % plan.steps_per_epoch == 0
                 due = is_last or interrupted or step % plan.checkpoint_every == 0
                 # Before any save, every step so far is known to be finite.
-                while len(in_flight) > (0 if due or ends_epoch else STEPS_IN_FLIGHT):
+                while len(in_flight) > (0 if due or ends_epoch else steps_ahead()):
                     self._account(*in_flight.popleft())
                 if ends_epoch:
                     self._end_epoch(state, step)

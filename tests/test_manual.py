@@ -1,0 +1,85 @@
+"""The manual's commands and Python examples run, page by page, on small generated data.
+
+Training itself is tested elsewhere. Here it checks its config and opens its data, then copies a finished tiny run.
+"""
+
+import importlib.util
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cod_jax
+from cod_jax import cli
+from cod_jax.config import parse_overrides, resolved
+from cod_jax.report import costs
+from cod_jax.training import launch
+from input_pipeline.datasets import open_datasets
+from input_pipeline.splits import TrainingData
+from input_pipeline.synthetic import scene
+from tests import plugin
+from tests.datasets import write_dataset
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SYNOPSIS = re.compile(r"\[--|\.\.\.|\$")
+NEEDS_MORE = re.compile(r"distributed\.|my_pets|runs/ablation")  # A cluster, someone's dataset, or hours.
+
+
+@pytest.fixture
+def desk(tiny_run, tmp_path, monkeypatch):
+    """A working folder with all that the pages name."""
+
+    def train(config, workdir):
+        config = resolved(config)
+        TrainingData(config.data.train, config.data.val).check_apart(open_datasets(config.data.test, "test"))
+        shutil.copytree(tiny_run, workdir, dirs_exist_ok=True)
+        return {}
+
+    for seed, name in enumerate(["TrainDataset", "TestDataset/CAMO", "MyPhotos"], start=10):
+        for parent in (tmp_path, tmp_path / "data"):
+            write_dataset(parent / name, [scene(seed, index) for index in range(2)])
+    camo = tmp_path / "TestDataset" / "CAMO"
+    for name, source in {"their_maps": "GT", "maps/AINet/CAMO": "GT", "more_photos": "Imgs"}.items():
+        shutil.copytree(camo / source, tmp_path / name)
+    shutil.copy(camo / "Imgs" / "0.png", tmp_path / "photo.jpg")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for name in ("quickstart", "me2f"):
+        shutil.copytree(tiny_run, tmp_path / "runs" / name)
+    plugin.install(tmp_path, monkeypatch)
+    monkeypatch.setattr(launch, "train", train)
+    monkeypatch.setattr(costs, "TIMING_SECONDS", 0.01)
+    monkeypatch.chdir(tmp_path)
+
+
+def run_command(line):
+    arguments = shlex.split(line, comments=True)[1:]
+    if NEEDS_MORE.search(line):
+        parsed = cli._parse(arguments)
+        if "config" in parsed:
+            resolved(cod_jax.load_config(parsed.config, parse_overrides(parsed.overrides)))
+    else:
+        assert cli.main(arguments) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run(page, desk):
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+        if language == "python" and "onnxruntime" in block:
+            if not importlib.util.find_spec("jax2onnx"):
+                continue
+            run_command("cod export --model=runs/quickstart --out=my-model --stablehlo --onnx")
+        if language == "python":
+            exec(compile(block, page.name, "exec"), {})
+            continue
+        for line in block.replace("\\\n", " ").splitlines():
+            if line.startswith("cod ") and not SYNOPSIS.search(line):
+                run_command(line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
