@@ -30,7 +30,7 @@ def cache_key(*parts: Any) -> str:
 @contextlib.contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once it is written and, if `durable`, on disk."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         yield temporary
         if durable:

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from cod_jax.metrics.histograms import LEVELS
 from cod_jax.metrics.image import ImageScores
 from cod_jax.metrics.thresholds import CURVES
 from input_pipeline.errors import UserError, log
+from input_pipeline.storage import replacing
 
 FORMAT = "cod-jax scores"
 VERSION = 1
@@ -95,17 +95,10 @@ class ScoreSheet:
             "empty_rows": self.empty_rows,
         }
         path = Path(path)
-        partial = path.parent / f".{uuid.uuid4().hex}.partial"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("w", encoding="utf-8") as file:
-                    file.write(json.dumps(content, allow_nan=False) + "\n")
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            with replacing(path) as temporary:
+                temporary.write_text(json.dumps(content, allow_nan=False) + "\n", encoding="utf-8")
         except OSError as error:
             raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
 

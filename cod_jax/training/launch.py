@@ -88,10 +88,11 @@ class Trainer:
 
         self.start = max(run.steps(), default=0)
         if self.start:
-            run.check_resumable(flat_fields(config), flat_fields(from_saved(run.record()["config"])), data.fingerprints)
-            self.pretrained_fingerprint = run.record()["fingerprints"]["pretrained"]
+            record = run.record()
+            run.check_resumable(flat_fields(config), flat_fields(from_saved(record["config"])), data.fingerprints)
+            self.pretrained_fingerprint = record["fingerprints"]["pretrained"]
             self.variables = checkpoints.restore_variables(run, self.start)
-            self.frozen = trees.unflatten(read_weights(run.frozen_file)) if run.record()["has_frozen_weights"] else {}
+            self.frozen = trees.unflatten(read_weights(run.frozen_file)) if record["has_frozen_weights"] else {}
         else:
             variables, self.pretrained_fingerprint = starting_variables(self.spec, config, self.network, shapes)
             self.variables, self.frozen = split_frozen(self.spec, config, variables)
