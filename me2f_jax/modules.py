@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cod_jax.layers import Conv, ConvNorm, adaptive_mean, global_mean, record_attention, resize
-from cod_jax.layers.initializers import kernel_init
+from cod_jax.layers.initializers import kernel_init, parameter
 
 
 def up(x: Array, like: Array) -> Array:
@@ -50,7 +50,7 @@ class LocalChannelAttention(nn.Module):
     def __call__(self, x: Array) -> Array:
         channels = x.shape[-1]
         size = int((math.log2(channels) + 1) / 2) | 1
-        kernel = self.param("kernel", kernel_init, (size, 1))
+        kernel = parameter(self, "kernel", kernel_init, (size, 1))
         pooled = jnp.pad(global_mean(x), [(0, 0), (0, 0), (0, 0), (size // 2, size // 2)])
         mixed = sum(kernel[tap] * pooled[..., tap : tap + channels] for tap in range(size))
         return record_attention(self, nn.sigmoid(mixed).astype(x.dtype))

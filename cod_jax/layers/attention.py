@@ -16,14 +16,11 @@ def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> 
     if query.dtype == jnp.bfloat16 and _has_flash_attention():
         return _flash_attention(query, key, value).reshape(shape)
     query = query * query.shape[-1] ** -0.5
-    if target() == "cpu":  # One head's scores fit in the cache; all heads' do not.
-        return jnp.concatenate([_attend(query[:, :, h], key[:, :, h], value[:, :, h]) for h in range(heads)], -1)
-    return _attend(*(x.swapaxes(1, 2) for x in (query, key, value))).swapaxes(1, 2).reshape(shape)
+    return _attend(query.swapaxes(1, 2), key.transpose(0, 2, 3, 1), value.swapaxes(1, 2)).swapaxes(1, 2).reshape(shape)
 
 
-@jax.jit  # Traced once, not once per head.
-def _attend(query: Array, key: Array, value: Array) -> Array:
-    scores = jnp.matmul(query, key.swapaxes(-1, -2), preferred_element_type=jnp.float32)
+def _attend(query: Array, transposed_key: Array, value: Array) -> Array:
+    scores = jnp.matmul(query, transposed_key, preferred_element_type=jnp.float32)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     # Normalising after the product divides d numbers per query, not one per key.
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)

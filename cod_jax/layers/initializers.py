@@ -1,10 +1,18 @@
 """Random starting weights."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
+
+
+def parameter(module: nn.Module, name: str, init: Callable[..., Any], shape: tuple[int, ...]) -> jax.Array:
+    """`module.param`, which on every call traces `init` to check the shape: half the time of tracing a network."""
+    value = module.get_variable("params", name)
+    return value if value is not None and value.shape == shape else module.param(name, init, shape)
 
 
 def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> Any:

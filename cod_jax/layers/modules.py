@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from cod_jax.layers.convolution import TENSOR_CORE_CHANNELS, convolve
-from cod_jax.layers.initializers import kernel_init
+from cod_jax.layers.initializers import kernel_init, parameter
 from cod_jax.layers.target import target
 
 MOMENTUM = 0.9
@@ -62,8 +62,8 @@ class Conv(nn.Module):
         ends = np.cumsum([part.shape[-1] for part in (x, *more)]).tolist()
 
         def weights() -> tuple[Array, Array]:
-            kernel = self.param("kernel", kernel_init, (*_pair(self.kernel), ends[-1], self.features))
-            bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else jnp.zeros(())
+            kernel = parameter(self, "kernel", kernel_init, (*_pair(self.kernel), ends[-1], self.features))
+            bias = parameter(self, "bias", nn.initializers.zeros, (self.features,)) if self.use_bias else jnp.zeros(())
             return kernel.astype(x.dtype), bias.astype(x.dtype)
 
         kernel, bias = folded(self, weights)
@@ -135,11 +135,11 @@ class ConvNorm(nn.Module):
     def _weights(self, x: Array) -> tuple[Array, Array, Array, nn.Variable, nn.Variable]:
         channels = self.padding.inputs * self.padding.width or x.shape[-1]
         shape = (self.features,)
-        kernel = self.param("kernel", kernel_init, (*_pair(self.kernel), channels, self.features))
+        kernel = parameter(self, "kernel", kernel_init, (*_pair(self.kernel), channels, self.features))
         return (
             self._pad_outputs(self.padding.pad(kernel, 2, self.padding.inputs)),
-            self._pad_outputs(self.param("scale", nn.initializers.ones, shape)),
-            self._pad_outputs(self.param("bias", nn.initializers.zeros, shape)),
+            self._pad_outputs(parameter(self, "scale", nn.initializers.ones, shape)),
+            self._pad_outputs(parameter(self, "bias", nn.initializers.zeros, shape)),
             self.variable("batch_stats", "mean", jnp.zeros, shape),
             self.variable("batch_stats", "var", jnp.ones, shape),
         )

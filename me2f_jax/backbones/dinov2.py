@@ -10,7 +10,7 @@ from jax import Array
 
 from cod_jax.layers import resize
 from cod_jax.layers.attention import multi_head_attention
-from cod_jax.layers.initializers import uniform
+from cod_jax.layers.initializers import parameter, uniform
 from cod_jax.layers.resize import mix_axis
 
 PATCH = 14
@@ -28,11 +28,11 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", _small, (self.features, x.shape[-1])).astype(x.dtype)
-        y = jnp.inner(x, kernel) + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        kernel = parameter(self, "kernel", _small, (self.features, x.shape[-1])).astype(x.dtype)
+        y = jnp.inner(x, kernel) + parameter(self, "bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         if self.adapter_rank:
-            down = self.param(f"{ADAPTER_PREFIX}_down", _small, (x.shape[-1], self.adapter_rank))
-            up = self.param(f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
+            down = parameter(self, f"{ADAPTER_PREFIX}_down", _small, (x.shape[-1], self.adapter_rank))
+            up = parameter(self, f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
             y += x @ down.astype(x.dtype) @ up.astype(x.dtype)
         return y
 
@@ -50,10 +50,10 @@ class Block(nn.Module):
         y = nn.LayerNorm(dtype=self.dtype, name="norm1")(x)
         query, key, value = (Linear(width, rank, name=name)(y) for name in ("query", "key", "value"))
         y = Linear(width, rank, name="output")(multi_head_attention(query, key, value, self.heads))
-        x += self.param("scale1", nn.initializers.ones, (width,)) * y
+        x += parameter(self, "scale1", nn.initializers.ones, (width,)) * y
         y = Linear(4 * width, rank, name="fc1")(nn.LayerNorm(dtype=self.dtype, name="norm2")(x))
         y = Linear(width, rank, name="fc2")(_gelu(y))
-        return x + self.param("scale2", nn.initializers.ones, (width,)) * y
+        return x + parameter(self, "scale2", nn.initializers.ones, (width,)) * y
 
 
 def _gelu(x: Array) -> Array:
@@ -88,12 +88,12 @@ class DINOv2(nn.Module):
         patches = resize(images, (rows * PATCH, columns * PATCH)).reshape(-1, rows, PATCH, columns, PATCH, 3)
         patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(-1, rows * columns, 3 * PATCH**2)
 
-        positions = self.param("positions", _small, (1 + PRETRAINED_GRID**2, self.width))
+        positions = parameter(self, "positions", _small, (1 + PRETRAINED_GRID**2, self.width))
         grid = positions[1:].reshape(PRETRAINED_GRID, PRETRAINED_GRID, self.width)
         for axis, size in enumerate((rows, columns)):
             grid = mix_axis(grid, axis, _bicubic_matrix(PRETRAINED_GRID, size))
         x = Linear(self.width, name="patches")(patches) + grid.reshape(-1, self.width)
-        class_token = self.param("class_token", _small, (1, self.width)) + positions[:1]
+        class_token = parameter(self, "class_token", _small, (1, self.width)) + positions[:1]
         x = jnp.concatenate([jnp.broadcast_to(class_token, (x.shape[0], 1, self.width)), x], axis=1)
 
         block = nn.remat(Block) if self.remat else Block
