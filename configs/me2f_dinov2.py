@@ -1,4 +1,4 @@
-"""ME2FNet on a frozen DINOv2-base with low-rank adapters, for a GPU."""
+"""ME2FNet on a frozen DINOv2-base whose features are cached. This trained the shipped model."""
 
 from ml_collections import ConfigDict
 
@@ -7,12 +7,14 @@ from cod_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config("me2f")
-    config.model.update(
-        backbone="dinov2", pretrained="facebook/dinov2-base", width=32, freeze="pretrained", adapter_rank=8
-    )
-    config.optimizer.update(learning_rate=1e-3, schedule="cosine", warmup_steps=100, weight_decay=0.05, depth_scale=0.7)
-    config.augment.update(translate=0.1, rotate=15.0, scale=0.4, color=0.25)
-    config.data.negatives = 0.12
-    config.image_size = 518
-    config.epochs = 15
+    config.model.update(backbone="dinov2", pretrained="facebook/dinov2-base", freeze="backbone", width=24)
+    config.model.update(neck_zoom=2, neck_subpatch=True, neck_dropout=0.3, mask_bias=-0.5)
+    config.loss.edge_weight = 1.0
+    config.optimizer.update(kind="muon", learning_rate=3e-3, schedule="cosine", warmup_steps=50, weight_decay=0.05)
+    config.augment.flip = False  # A second view would double the time spent on features.
+    config.data.update(negatives=0.1, edge_width=5)
+    config.image_size = 448
+    config.batch_size = 8
+    config.epochs = 8
+    config.checkpoint_every = 200
     return config

@@ -28,6 +28,9 @@ class ME2FNet(nn.Module):
         freeze: "none"; "backbone"; or "pretrained", which freezes the backbone but for its adapters.
         adapter_rank: The rank of DINOv2's adapters, or 0 for none.
         neck_zoom: How many times finer than DINOv2's patches the finest level is.
+        neck_subpatch: Whether the finest level also decodes each token into the cells that its patch covers.
+        neck_dropout: The share of the tokens' channels that training drops from each image.
+        mask_bias: Added to the answer's logits out of training. Below 0 it makes masks more cautious.
     """
 
     backbone: str = "res2net50"
@@ -39,6 +42,9 @@ class ME2FNet(nn.Module):
     freeze: str = "none"
     adapter_rank: int = 0
     neck_zoom: int = 4
+    neck_subpatch: bool = False
+    neck_dropout: float = 0.0
+    mask_bias: float = 0.0
     remat: bool = False
     dtype: Any = jnp.float32
 
@@ -55,7 +61,8 @@ class ME2FNet(nn.Module):
     def __call__(self, images: Array, train: bool, features: Sequence[Array] | None = None) -> Predictions:
         features = self.encode(images, train) if features is None else [f.astype(self.dtype) for f in features]
         if is_transformer(self.backbone):
-            features = Neck(self.width, self.neck_zoom, name="neck")(features, self._normalise(images), train)
+            neck = Neck(self.width, self.neck_zoom, self.neck_subpatch, self.neck_dropout, name="neck")
+            features = neck(features, self._normalise(images), train)
 
         edge_logits = EEM(self.width, name="eem")(features, train) if self.eem else None
         edge = None if edge_logits is None else nn.sigmoid(edge_logits)
@@ -70,6 +77,5 @@ class ME2FNet(nn.Module):
             else:
                 x = add_levels(levels[i], x, edge, context)
             masks.append(resize_logits(Conv(1, name=f"head{i}")(x), size))
-        return Predictions(
-            masks[-1], tuple(masks[:-1]), None if edge_logits is None else resize_logits(edge_logits, size)
-        )
+        answer = masks[-1] if train else masks[-1] + self.mask_bias
+        return Predictions(answer, tuple(masks[:-1]), None if edge_logits is None else resize_logits(edge_logits, size))

@@ -41,6 +41,8 @@ def backbone_name(config: ConfigDict) -> str:
 def network(config: ConfigDict, dtype: Any) -> ME2FNet:
     if config.model.freeze not in FREEZE_MODES:
         raise UserError(f"model.freeze is {config.model.freeze!r}; choose one of {', '.join(FREEZE_MODES)}.")
+    if not 0 <= config.model.neck_dropout < 1:
+        raise UserError(f"model.neck_dropout is {config.model.neck_dropout}; give a share below 1, such as 0.2.")
     return from_fields(ME2FNet, config.model, remat=config.remat, dtype=dtype).clone(backbone=backbone_name(config))
 
 

@@ -10,7 +10,9 @@ def positive(text: str) -> int:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="RUN", help="a run folder, or an export's folder or hub name")
+    parser.add_argument(
+        "--model", metavar="RUN", help="a run folder, or an export's folder or hub name (default: the shipped model)"
+    )
     parser.add_argument(
         "--checkpoint", default="best", metavar="best|last|STEP", help="which of a run's checkpoints (default: best)"
     )

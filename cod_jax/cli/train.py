@@ -41,6 +41,6 @@ def run(args: argparse.Namespace) -> None:
     log.info("  cod predict %s --out=masks --overlay IMAGE_OR_FOLDER", model)
     log.info("  cod report %s --out=report", shlex.quote(str(workdir)))
     if args.config == QUICKSTART:
-        log.info("  cod train --config=me2f_resnet18 --config.data.train=FOLDER    # real photos, in Imgs/ and GT/")
+        log.info("  cod train --config=finetune --config.data.train=FOLDER    # real photos, in Imgs/ and GT/")
     else:
         log.info("  cod evaluate %s DATASET", model)

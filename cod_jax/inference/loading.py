@@ -21,6 +21,8 @@ from input_pipeline.storage import read_json
 
 EXPORT_VERSION = 1
 EXPORT_RECORD, EXPORT_WEIGHTS = "model.json", "weights.safetensors"
+SHIPPED = "shipped"
+SHIPPED_FOLDER = Path(__file__).parents[1] / SHIPPED
 
 Location = str | os.PathLike[str]
 
@@ -42,7 +44,7 @@ def load(
     """A model, ready to predict.
 
     Args:
-        model: A run folder, or an export's folder or hub name.
+        model: A run folder, or an export's folder or hub name. None or "shipped" is the package's own model.
         checkpoint: Within a run: "best" on validation data (the last, if there was none), "last", or a step.
         backbone: A local copy of the backbone's weights, for an export that takes them from the hub.
         dtype: "auto" is bfloat16 on GPU and TPU, and float32 on CPU.
@@ -52,15 +54,15 @@ def load(
 
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
-    if model is None:
-        raise UserError("No trained model comes with this version. Train one with `cod train`, and give --model=RUN.")
-    name = os.fspath(model)
-    folder = Path(name).expanduser().absolute()
+    name = SHIPPED if model is None else os.fspath(model)
+    folder = SHIPPED_FOLDER if model is None else Path(name).expanduser().absolute()
     run = RunFolder(folder)
     if run.record_file.is_file():
         return _read_run(run, str(checkpoint))
     if checkpoint not in ("best", "last"):
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.")
+    if name == SHIPPED and (model is None or not (folder / EXPORT_RECORD).is_file()):
+        return _read_export(name, SHIPPED_FOLDER / EXPORT_RECORD, SHIPPED_FOLDER / EXPORT_WEIGHTS, os.fspath(backbone))
     if (folder / EXPORT_RECORD).is_file():
         return _read_export(str(folder), folder / EXPORT_RECORD, folder / EXPORT_WEIGHTS, os.fspath(backbone))
     hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."

@@ -192,7 +192,9 @@ class Trainer:
             *("Resuming" if self.start else "Training", config.model.name, len(self.batches.examples)),
             *(self.start + 1, self.total_steps, mesh.size, jax.default_backend().upper(), self.dtype),
         )
-        objective = Objective(self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth)
+        objective = Objective(
+            self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth, config.seed
+        )
         optimizer = self.optimizer()
         state, frozen = jax.make_array_from_process_local_data(
             replicated(mesh), (self.host_state(optimizer), self.frozen)

@@ -1,4 +1,4 @@
-"""AdamW with one learning-rate group per depth and kind of layer."""
+"""AdamW or Muon, with one learning-rate group per depth and kind of layer."""
 
 import dataclasses
 from collections.abc import Callable, Collection
@@ -11,8 +11,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cod_jax import schedules
 from cod_jax.spec import Path
+from cod_jax.training.muon import scale_by_muon
 from input_pipeline.errors import UserError
 
+KINDS = {"adam": optax.scale_by_adam, "muon": scale_by_muon}
 SCHEDULES = ("constant", "polynomial", "cosine", "cyclic", "cyclic_cosine")
 POLYNOMIAL_POWER = 0.9
 
@@ -21,6 +23,7 @@ POLYNOMIAL_POWER = 0.9
 class OptimizerSettings:
     """The config's `optimizer` fields; docs/training.md explains each."""
 
+    kind: str = "adam"
     learning_rate: float = 1e-3
     min_rate: float = 0.0
     schedule: str = "constant"
@@ -34,6 +37,8 @@ class OptimizerSettings:
     clip_value: float = 0.0
 
     def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UserError(f"optimizer.kind is {self.kind!r}; choose {' or '.join(KINDS)}.")
         if self.schedule not in SCHEDULES:
             raise UserError(f"optimizer.schedule is {self.schedule!r}; choose one of {', '.join(SCHEDULES)}.")
 
@@ -65,7 +70,7 @@ def make_optimizer(
     labels = unflatten_dict({path: f"{kind}_{level}" for path, (kind, level) in groups.items()})
 
     parts = [optax.clip(settings.clip_value)] if settings.clip_value else []
-    parts.append(optax.scale_by_adam())
+    parts.append(KINDS[settings.kind]())
     if settings.weight_decay:
         kernels = jax.tree.map(lambda param: param.ndim > 1, params)
         parts.append(optax.add_decayed_weights(settings.weight_decay, kernels))

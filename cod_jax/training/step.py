@@ -65,17 +65,26 @@ def batch_sharding(mesh: Mesh) -> NamedSharding:
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A network, each image's loss, and the depth of a module's path."""
+    """A network, each image's loss, the depth of a module's path, and the seed of the network's dropout."""
 
     network: nn.Module
     loss: Callable[[Predictions, Mapping[str, Array]], Array]
     depth: Callable[[Path], int]
+    seed: int = 0
 
-    def __call__(self, variables: Tree, batch: Batch, train: bool) -> tuple[dict[str, Array], Tree]:
-        """Each image's loss, accuracy and Dice, and the collections that the forward pass wrote."""
+    def __call__(
+        self, variables: Tree, batch: Batch, train: bool, draw: Array | int = 0
+    ) -> tuple[dict[str, Array], Tree]:
+        """Each image's loss, accuracy and Dice, and the collections that the forward pass wrote.
+
+        `draw` numbers the microbatches of a run, so dropout needs no state to resume.
+        """
         cached = {"features": batch["features"]} if "features" in batch else {}
         mutable = ["batch_stats", ATTENTION] if train else []
-        predictions, written = self.network.apply(variables, batch["image"], train, mutable=mutable, **cached)
+        rngs = {"dropout": jax.random.fold_in(jax.random.key(self.seed), draw)}
+        predictions, written = self.network.apply(
+            variables, batch["image"], train, mutable=mutable, rngs=rngs, **cached
+        )
         targets = {name: batch[name].astype(jnp.float32) / 255 for name in ("mask", "edge")}
         found, truth = predictions.mask >= 0, targets["mask"] > 0.5
         overlap, sizes = (found & truth).sum((1, 2)), found.sum((1, 2)) + truth.sum((1, 2))
@@ -100,10 +109,10 @@ def make_train_step(
 ) -> Any:
     """The jitted `(state, frozen variables, batch) -> (state, scalars)`. It donates the state."""
 
-    def gradients(params: Tree, batch_stats: Tree, frozen: Tree, batch: Batch) -> tuple[Tree, Any]:
+    def gradients(params: Tree, batch_stats: Tree, frozen: Tree, batch: Batch, draw: Array) -> tuple[Tree, Any]:
         def mean_loss(params: Tree) -> tuple[Array, Any]:
             variables = trees.merge(frozen, {"params": params, "batch_stats": batch_stats})
-            scores, written = objective(variables, batch, train=True)
+            scores, written = objective(variables, batch, True, draw)
             means = jax.tree.map(jnp.mean, scores)
             return means["loss"], (means, written)
 
@@ -115,18 +124,21 @@ def make_train_step(
     def accumulate(state: TrainState, frozen: Tree, batch: Batch) -> tuple[Tree, Any]:
         # Microbatch j is every n-th image from j, so it spans all devices however many there are.
         parts = jax.tree.map(lambda x: x.reshape(-1, microbatches, *x.shape[1:]).swapaxes(0, 1), batch)
+        draws = state.step * microbatches + jnp.arange(microbatches)
 
-        def add(carry: Any, part: Batch) -> tuple[Any, None]:
-            stats, results = gradients(state.params, carry[0], frozen, part)
+        def add(carry: Any, part_and_draw: tuple[Batch, Array]) -> tuple[Any, None]:
+            stats, results = gradients(state.params, carry[0], frozen, *part_and_draw)
             return (stats, jax.tree.map(lambda total, x: total + x / microbatches, carry[1], results)), None
 
         first = jax.tree.map(lambda x: x[0], parts)
-        shapes = jax.eval_shape(gradients, state.params, state.batch_stats, frozen, first)[1]
-        return jax.lax.scan(add, (state.batch_stats, jax.tree.map(jnp.zeros_like, shapes)), parts)[0]
+        shapes = jax.eval_shape(gradients, state.params, state.batch_stats, frozen, first, state.step)[1]
+        return jax.lax.scan(add, (state.batch_stats, jax.tree.map(jnp.zeros_like, shapes)), (parts, draws))[0]
 
     def train_step(state: TrainState, frozen: Tree, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
         if microbatches == 1:
-            batch_stats, (grads, scalars, attention) = gradients(state.params, state.batch_stats, frozen, batch)
+            batch_stats, (grads, scalars, attention) = gradients(
+                state.params, state.batch_stats, frozen, batch, state.step
+            )
         else:
             batch_stats, (grads, scalars, attention) = accumulate(state, frozen, batch)
         # Before clipping, which would turn an infinite gradient into a finite one.
