@@ -1,6 +1,6 @@
 """Times our training step and inference beside PyTorch's, plain and tuned. Needs torch, timm and transformers.
 
-    python -m benchmarks.step me2f:train camo_unet:infer:32 me2f_dinov2:infer:1:448
+    python -m benchmarks.step me2f:train camo_unet:infer:32 me2f_dinov2:infer:1:518
     python -m benchmarks.step me2f:train --sides ours 'ours@variant:XLA_FLAGS=--flag=1 --other=2;NAME=VALUE'
     python -m benchmarks.step me2f:infer:4 --sides ours tuned tuned@eager:TORCH_COMPILE_DISABLE=1
     python -m benchmarks.step --check

@@ -9,15 +9,17 @@ from cod_jax.layers import Conv, ConvNorm
 
 class Small(nn.Module):
     width: int
+    dropout: float
 
     @nn.compact
     def __call__(self, images, train):
         x = ConvNorm(self.width, 3, name="stem")(images / 255, train)
+        x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return Predictions(Conv(1, name="head")(x)[..., 0])
 
 
 def configure(config):
-    config.model.width = 4
+    config.model.update(width=4, dropout=0.0)
     config.optimizer.update(learning_rate=0.02, schedule="cosine")
     config.augment.translate = 0.1
     config.data.update(train="synthetic:16", val="synthetic:6", test="synthetic:7")
@@ -30,6 +32,6 @@ def get_config():
 
 SPEC = ModelSpec(
     configure=configure,
-    network=lambda config, dtype: Small(config.model.width),
+    network=lambda config, dtype: Small(config.model.width, config.model.dropout),
     loss=lambda predictions, targets, config: losses.cross_entropy(predictions.mask, targets["mask"]),
 )

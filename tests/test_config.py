@@ -56,6 +56,8 @@ def test_datasets_may_be_paths_or_lists(tmp_path):
         (["--config.batch_size=0"], "at least 1"),
         (["--config.batch_size=6"], "such as 8"),
         (["--config.optimizer.schedule=cos"], "cyclic_cosine"),
+        (["--config.optimizer.kind=sgd"], "adam or muon"),
+        (["--config.model.neck_dropout=1"], "a share below 1"),
         (["--config.model.backbone=vgg"], "resnet18"),
         (["--config.data.val=2"], "fraction below 1"),
         (["--config=me2f"], "--config.data.train=FOLDER"),

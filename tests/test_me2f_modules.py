@@ -113,14 +113,20 @@ def test_bgfm(guided):
     assert_close(y, bgfm(w, *inputs))
 
 
-def test_neck():
+@pytest.mark.parametrize("subpatch", [False, True])
+def test_neck(subpatch):
     tokens, images = [noise(2, 2, 3, 5, seed=seed) for seed in range(3)], noise(2, 28, 42, 3)
-    levels, w = run(Neck(width=4, zoom=4), tokens, images, train=False)
+    levels, w = run(Neck(width=4, zoom=4, subpatch=subpatch, dropout=0.5), tokens, images, train=False)
     f4 = w["all"].conv_bn_relu(cat(*tokens))
     fine = w["detail1"].conv_bn_relu(w["detail0"].conv_bn_relu(resize(images, (16, 24)), stride=2))
     coarse = w["detail2"].conv_bn_relu(fine, stride=2)
     f3 = coarse + up(w["lateral3"].conv_bn_relu(f4), coarse)
-    assert_close(levels, [fine + up(w["lateral2"].conv_bn_relu(f3), fine), f3, f4, w["last"].conv_bn_relu(tokens[2])])
+    f2 = fine + up(w["lateral2"].conv_bn_relu(f3), fine)
+    if subpatch:
+        cells = np.split(w["subpatch"].conv_bn(cat(tokens[0], f4)), 16, axis=-1)
+        for cell, (row, column) in zip(cells, np.ndindex(4, 4), strict=True):
+            f2[:, row::4, column::4] += cell
+    assert_close(levels, [f2, f3, f4, w["last"].conv_bn_relu(tokens[2])])
 
 
 def test_an_adapter_is_a_low_rank_change_of_the_kernel():
@@ -132,7 +138,7 @@ def test_an_adapter_is_a_low_rank_change_of_the_kernel():
 @pytest.mark.parametrize("row", ["2", "ours"])
 def test_the_network_joins_its_modules_as_in_figure_1(row):
     images, used = np.zeros((2, 39, 48, 3), np.uint8), TABLE_2[row]
-    found, w = run(network_of(row), images, train=False, features=FEATURES)
+    found, w = run(network_of(row).clone(mask_bias=-0.5), images, train=False, features=FEATURES)
     edge, f_p = eem(w["eem"], FEATURES), ppm(w["ppm"], FEATURES[3])
     x, masks = rtem(w["rtem5"], FEATURES[3], "rtem" in used), []
     for i in (4, 3, 2):
@@ -142,7 +148,7 @@ def test_the_network_joins_its_modules_as_in_figure_1(row):
         else:
             x = equation_4(f_l, x, sigmoid(edge)) + up(f_p, f_l)
         masks.append(w[f"head{i}"].conv(x))
-    assert_close([*found.auxiliary, found.mask, found.edge], [up(y, images)[..., 0] for y in (*masks, edge)])
+    assert_close([*found.auxiliary, found.mask + 0.5, found.edge], [up(y, images)[..., 0] for y in (*masks, edge)])
 
 
 @functools.cache

@@ -15,12 +15,15 @@ from cod_jax import UserError, trees
 from cod_jax.inference.loading import read_model
 from cod_jax.training import launch, loop
 from cod_jax.training.checkpoints import Checkpoints, Progress
+from cod_jax.training.initialization import random_variables
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
 from cod_jax.training.run_folder import RunFolder
+from cod_jax.training.step import Objective
 from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
 from tests.datasets import write_dataset
+from tests.small_model import Small
 
 
 def weights(run, checkpoint="last"):
@@ -107,6 +110,25 @@ def test_a_signal_saves_and_the_run_resumes_bit_for_bit(small_run, tmp_path, mon
     np.testing.assert_equal(weights(tmp_path), weights(small_run))
     epochs = ([row for row in RunFolder(run).history() if "epoch" in row] for run in (tmp_path, small_run))
     assert next(epochs) == next(epochs)
+
+
+def test_muon_and_dropout_resume_bit_for_bit(tmp_path):
+    fields = {"optimizer.kind": "muon", "optimizer.schedule": "constant", "model.dropout": 0.5, "data.test": ""}
+    for name, steps in (("whole", 4), ("resumed", 3), ("resumed", 4)):
+        cod_jax.train(small(fields | {"steps": steps}), tmp_path / name)
+    np.testing.assert_equal(weights(tmp_path / "resumed"), weights(tmp_path / "whole"))
+
+
+def test_dropout_differs_by_seed_and_draw_and_is_off_in_validation():
+    network, noise = Small(4, 0.5), jax.random.bits(jax.random.key(0), (2, 8, 8, 3), np.uint8)
+    variables, batch = random_variables(network, (8, 8, 3), 0), {"image": noise, "mask": noise[..., 0], "edge": noise}
+
+    def loss(seed, draw, train):
+        objective = Objective(network, lambda found, _: found.mask.sum(), lambda _: 0, seed)
+        return float(objective(variables, batch, train, draw)[0]["loss"])
+
+    for train, distinct in ((True, 3), (False, 1)):
+        assert len({loss(seed, draw, train) for seed, draw in ((0, 0), (0, 0), (0, 1), (1, 0))}) == distinct
 
 
 def test_early_stopping_keeps_the_best_and_survives_a_resume(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""ME2FNet on DINOv2 in PyTorch, for inference: adapters are merged into the weights as they are loaded."""
+"""ME2FNet on DINOv2 in PyTorch, with the shipped model's neck."""
 
 from collections.abc import Sequence
 
@@ -36,6 +36,7 @@ class Neck(nn.Module):
         self.detail1 = ConvBN(width // 2, width, 3)
         self.detail2 = ConvBN(width, 2 * width, 3, stride=2)
         self.lateral3, self.lateral2 = ConvBN(4 * width, 2 * width), ConvBN(2 * width, width)
+        self.subpatch = ConvBN(inputs + 4 * width, zoom**2 * width, relu=False)
 
     def forward(self, tokens: list[Tensor], x: Tensor) -> list[Tensor]:
         f4 = self.all(torch.cat(tokens, 1))
@@ -43,7 +44,9 @@ class Neck(nn.Module):
         fine = self.detail1(self.detail0(pixels))
         coarse = self.detail2(fine)
         f3 = coarse + up(self.lateral3(f4), coarse)
-        return [fine + up(self.lateral2(f3), fine), f3, f4, self.last(tokens[-1])]
+        cells = self.subpatch(torch.cat([tokens[0], f4], 1)).unflatten(1, (self.zoom**2, -1))
+        cells = F.pixel_shuffle(cells.transpose(1, 2).flatten(1, 2), self.zoom)
+        return [fine + up(self.lateral2(f3), fine) + cells, f3, f4, self.last(tokens[-1])]
 
 
 class Dinov2ME2FNet(ME2FNet):

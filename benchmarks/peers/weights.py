@@ -69,10 +69,7 @@ def _load_dinov2(model: nn.Module, flat: Flat) -> None:
         return flat.pop(f"params/backbone/{name}")
 
     def load(layer: nn.Module, name: str) -> None:
-        weight = take(f"{name}/{'scale' if isinstance(layer, nn.LayerNorm) else 'kernel'}")
-        if f"params/backbone/{name}/adapter_down" in flat:
-            weight = weight + (take(f"{name}/adapter_down") @ take(f"{name}/adapter_up")).T
-        _set(layer.weight, weight)
+        _set(layer.weight, take(f"{name}/{'scale' if isinstance(layer, nn.LayerNorm) else 'kernel'}"))
         _set(layer.bias, take(f"{name}/bias"))
 
     _set(model.embeddings.cls_token, take("class_token"))

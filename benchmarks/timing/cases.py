@@ -8,12 +8,13 @@ import numpy as np
 
 DINOV2_FIELDS: dict[str, Any] = {
     "backbone": "dinov2_base",
-    "width": 32,
-    "neck_zoom": 4,
-    "adapter_rank": 8,
-    "freeze": "pretrained",
+    "width": 24,
+    "neck_zoom": 2,
+    "neck_subpatch": True,
+    "freeze": "backbone",
 }
-SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 518}
+"""The shipped model's network."""
+SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 448}
 BATCH = 16
 SIDES = ("ours", "plain", "tuned")
 
