@@ -16,8 +16,11 @@ _SPLIT_SEED = 0  # Not the run's seed, so that runs with different seeds are val
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
+    """`train` is so many `photos`, then any crops of them."""
+
     train: list[Example]
     val: list[Example]
+    photos: int
 
 
 class TrainingData:
@@ -72,7 +75,7 @@ class TrainingData:
             )
         if negatives:
             log.info("Added %d object-free crops of training photos.", len(crops))
-        return Splits(train + crops, val)
+        return Splits(train + crops, val, len(train))
 
 
 def _fraction(val: str) -> float | None:

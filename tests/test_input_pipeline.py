@@ -149,6 +149,7 @@ def test_a_prepared_twin_gives_the_same_batches(tmp_path):
 
 def test_a_validation_fraction_is_held_out_of_training_and_of_the_crops():
     parts = splits("synthetic:20", "0.25", negatives=1.0)
+    assert parts.photos == 15 < len(parts.train)
     assert len(parts.val) == 5 and not set(parts.val) & set(parts.train)
     crops = parts.train[15:]
     assert crops and len(crops[0].store.kinds) == 15 and not any(crop.read()[1].any() for crop in crops)

@@ -27,6 +27,9 @@ def test_a_model_from_another_package(tmp_path, monkeypatch, capsys):
         for folder, flip in ((saved, "true"), (run / "scores", "false")):
             sources = ScoreSheet.load(folder / "synthetic.json").sources
             assert (sources["checkpoint"], sources["step"], sources["flip"]) == ("best", "2", flip)
+            assert (sources["training_sets"], int(sources["training_images"]) > 0) == ("synthetic", True)
+        assert main(["evaluate", f"--model={run}", "synthetic:3", f"--save={saved}"]) == 1
+        assert "another model or setting" in capsys.readouterr().err
 
         assert main(["report", str(run), str(saved), f"--out={report}", "--examples=1"]) == 0
     rows = list(csv.DictReader((report / "tables" / "scores.csv").read_text().splitlines()))

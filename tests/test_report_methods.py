@@ -32,6 +32,24 @@ def test_runs_pool_when_only_the_seed_differs(tmp_path):
     assert statistics.estimates(benchmark, method)["mae"] == pytest.approx((np.mean(values), np.std(values, ddof=1)))
 
 
+def test_a_run_from_before_a_field_existed_pools_with_its_default(tmp_path):
+    later = [bare_run(tmp_path / f"{kind}1", 1, **{"optimizer.kind": kind}) for kind in ("muon", "adam")]
+    assert seeds(bare_run(tmp_path / "adam0"), *later) == {"adam0": 2, "muon1": 1}
+
+
+def test_a_sweeps_runs_of_different_lengths_stay_apart(tmp_path):
+    (tmp_path / "sweep.json").write_text(json.dumps({"variants": ["full"], "seeds": [0, 1]}))
+    for seed, epochs in enumerate((30, 3)):
+        bare_run(tmp_path / "full" / f"seed{seed}", seed, epochs=epochs)
+    assert seeds(tmp_path) == {"full (seed0)": 1, "full (seed1)": 1}
+
+
+def test_the_pages_notes_hold_no_absolute_path():
+    notes = Notes()
+    notes.add("Nothing at /data/secret/seed1, for `cod evaluate --model=/data/secret/run`, nor at runs/a/b.")
+    assert notes.shareable == ["Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b."]
+
+
 def test_a_repeated_seed_is_not_pooled(tmp_path):
     assert seeds(bare_run(tmp_path / "a"), bare_run(tmp_path / "b")) == {"a": 1, "b": 1}
 
@@ -122,6 +140,12 @@ def test_published_rows_rank_only_when_comparable(tmp_path, count, training_imag
     assert len(cells) == len(published_rows())
     assert {cell.comparable for cell in cells} == {any(cell.rank for cell in cells)} == {not reason}
     assert reason in " ".join(table.notes)
+
+
+def test_an_exports_training_set_decides_comparability_too(tmp_path):
+    trained = {"training_images": "1335", "training_sets": "TrainDataset"}
+    methods, benchmarks, _ = read(save_sheet(tmp_path / "CAMO.json", tmp_path / "export", count=250, **trained))
+    assert "export was trained on 1,335 (TrainDataset)" in " ".join(main_table(methods, benchmarks, {}, True).notes)
 
 
 def test_the_bootstrap_matches_the_normal_interval_and_is_paired():

@@ -22,11 +22,13 @@ def run(args: argparse.Namespace) -> None:
 
     datasets = open_datasets(args.datasets, "test")
 
-    from cod_jax.inference.evaluation import evaluate_dataset, save_sheets
+    from cod_jax.inference.evaluation import check_replaceable, evaluate_dataset, save_sheets
     from cod_jax.inference.loading import load
     from cod_jax.metrics import format_table
 
     model = load(args.model, args.checkpoint, args.backbone, args.dtype)
+    if args.save:
+        check_replaceable(args.save, model, datasets, args.flip)
     sheets = [evaluate_dataset(model, dataset, args.flip, args.batch_size) for dataset in datasets]
     summaries = {sheet.dataset: sheet.summary() for sheet in sheets}
     print(json.dumps(summaries) if args.json else format_table(summaries))

@@ -10,6 +10,7 @@ from cod_jax.console import track
 from cod_jax.inference.model import Model
 from cod_jax.metrics import ImageScores, ScoreSheet, score_image
 from input_pipeline.datasets import Dataset, open_datasets
+from input_pipeline.errors import UserError
 from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import quantise
 
@@ -38,11 +39,10 @@ def make_sheet(
     model: Model, dataset: Dataset, scored: Iterable[tuple[str, ImageScores]], flip: bool = False
 ) -> ScoreSheet:
     sources = {
-        "model": model.source,
+        **_setting(model, flip),
         "dataset": dataset.spec,
-        "checkpoint": model.checkpoint,
-        "step": "" if model.step is None else str(model.step),
-        "flip": str(flip).lower(),
+        **{name: str(model.training.get(name, "")) for name in ("step", "training_images")},
+        "training_sets": ", ".join(model.training.get("training_sets", [])),
     }
     sheet = ScoreSheet(Path(model.source).name, dataset.name, sources)
     for key, scores in scored:
@@ -50,6 +50,23 @@ def make_sheet(
     return sheet
 
 
+def _setting(model: Model, flip: bool) -> dict[str, str]:
+    return {"model": model.source, "checkpoint": model.checkpoint, "flip": str(flip).lower()}
+
+
+def _sheet_file(folder: Path, dataset: str) -> Path:
+    return folder / f"{quote(dataset, safe=' ')}.json"
+
+
+def check_replaceable(folder: Path, model: Model, datasets: Iterable[Dataset], flip: bool) -> None:
+    """A file is named for its dataset alone, so another model's scores could be lost."""
+    for file in (_sheet_file(folder, dataset.name) for dataset in datasets):
+        if file.exists() and not _setting(model, flip).items() <= ScoreSheet.load(file).sources.items():
+            raise UserError(
+                f"{file} holds the scores of another model or setting. Delete it, or choose another --save."
+            )
+
+
 def save_sheets(sheets: Iterable[ScoreSheet], folder: Path) -> None:
     for sheet in sheets:
-        sheet.save(folder / f"{quote(sheet.dataset, safe=' ')}.json")
+        sheet.save(_sheet_file(folder, sheet.dataset))

@@ -50,7 +50,7 @@ def load(
         dtype: "auto" is bfloat16 on GPU and TPU, and float32 on CPU.
     """
     saved = read_model(model, checkpoint, backbone)
-    return Model(saved.config, saved.variables, saved.source, dtype, str(checkpoint), saved.training.get("step"))
+    return Model(saved.config, saved.variables, saved.source, dtype, str(checkpoint), saved.training)
 
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
@@ -61,8 +61,8 @@ def read_model(model: Location | None, checkpoint: str | int = "best", backbone:
         return _read_run(run, str(checkpoint))
     if checkpoint not in ("best", "last"):
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.")
-    if name == SHIPPED and (model is None or not (folder / EXPORT_RECORD).is_file()):
-        return _read_export(name, SHIPPED_FOLDER / EXPORT_RECORD, SHIPPED_FOLDER / EXPORT_WEIGHTS, os.fspath(backbone))
+    if name == SHIPPED and not (folder / EXPORT_RECORD).is_file():
+        folder = SHIPPED_FOLDER
     if (folder / EXPORT_RECORD).is_file():
         return _read_export(str(folder), folder / EXPORT_RECORD, folder / EXPORT_WEIGHTS, os.fspath(backbone))
     hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."

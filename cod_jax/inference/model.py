@@ -52,7 +52,7 @@ class Model:
         variables: Its Flax variables, as NumPy arrays.
         source: Where it was loaded from.
         checkpoint: The checkpoint that was asked for: "best", "last" or a step.
-        step: The training step of its weights, if known.
+        training: What is known of its training: "step", "training_images" and "training_sets".
     """
 
     def __init__(
@@ -62,11 +62,11 @@ class Model:
         source: str = "",
         dtype: str = "auto",
         checkpoint: str = "best",
-        step: int | None = None,
+        training: dict[str, Any] | None = None,
     ) -> None:
         runtime.prepare_process()
         self.config, self.variables, self.source = config, variables, source
-        self.checkpoint, self.step = checkpoint, step
+        self.checkpoint, self.training = checkpoint, training or {}
         self.preprocessing = preprocessing_of(config)
         self.network = find_spec(config.model.name).network(config, runtime.compute_dtype(dtype))
         self._forward = jax.jit(self._logits, static_argnums=2, compiler_options=compiler_options())

@@ -11,7 +11,7 @@ import numpy as np
 
 def parameter(module: nn.Module, name: str, init: Callable[..., Any], shape: tuple[int, ...]) -> jax.Array:
     """`module.param`, which on every call traces `init` to check the shape: half the time of tracing a network."""
-    value = module.get_variable("params", name)
+    value: Any = module.get_variable("params", name)
     return value if value is not None and value.shape == shape else module.param(name, init, shape)
 
 

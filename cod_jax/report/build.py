@@ -34,7 +34,7 @@ def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
             page.chart("training", progress)
         if rates := training_figures.rates(methods):
             page.chart("learning-rates", rates)
-    folder.write(page.files(options.title, colours, len(benchmarks), notes.texts))
+    folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable))
     return out / PAGE
 
 

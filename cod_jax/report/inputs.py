@@ -8,16 +8,14 @@ from typing import Any
 
 from cod_jax.metrics import ScoreSheet
 from cod_jax.report.notes import Notes
+from cod_jax.report.recipes import Recipe
 from cod_jax.training.run_folder import RunFolder
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
-from input_pipeline.storage import cache_key, read_json
+from input_pipeline.storage import read_json
 
 SWEEP_RECORD = "sweep.json"
 _SEARCH_DEPTH = 2  # Enough for scores/METHOD/DATASET.json and runs/VARIANT/seed0.
-
-# Fields with no bearing on the weights. The training data is compared by its fingerprint instead, so it may move.
-_INCIDENTAL = ("seed", "checkpoint_every", "log_every", "save_examples", "data.train", "data.val", "data.test")
 
 
 @dataclasses.dataclass
@@ -26,7 +24,7 @@ class Run:
 
     path: Path
     seed: int
-    recipe: str
+    recipe: Recipe
     config: dict[str, Any]
     training_sets: list[str]
     training_images: int
@@ -48,7 +46,7 @@ class Trial:
 
     name: str
     origin: Hashable
-    family: Hashable
+    family: object
     place: Path
     sheets: list[ScoreSheet]
     model: str = ""
@@ -59,6 +57,15 @@ class Trial:
     def steps(self) -> set[str]:
         """The training steps of the weights that were scored, where the sheets say."""
         return {str(step) for sheet in self.sheets if (step := sheet.sources.get("step"))}
+
+    @property
+    def training(self) -> tuple[int, str] | None:
+        """The number of training images and their datasets' names, if its run or its sheets say."""
+        if self.run:
+            return self.run.training_images, ", ".join(self.run.training_sets)
+        sources = self.sheets[0].sources
+        count = sources.get("training_images", "")
+        return (int(count), sources.get("training_sets", "")) if count.isdecimal() else None
 
     def sheet(self, dataset: str) -> ScoreSheet | None:
         return next((sheet for sheet in self.sheets if sheet.dataset == dataset), None)
@@ -132,7 +139,7 @@ class _Reader:
             path = sweep_run(folder, variant, seed)
             if RunFolder(path).record_file.is_file():
                 trial = self._run(path)
-                trial.name, trial.family = variant, (os.path.realpath(folder), variant)
+                trial.name, trial.family = variant, (os.path.realpath(folder), variant, trial.run and trial.run.recipe)
                 yield trial
             else:
                 self._notes.add(f"{variant}, seed {seed}, has not been run: there is nothing at {path}.")
@@ -155,8 +162,7 @@ class _Reader:
         try:
             record = folder.record()
             config = dict(record["config"])
-            fields = {n: v for n, v in config.items() if n not in _INCIDENTAL and not n.startswith("distributed.")}
-            recipe = cache_key(fields, record["fingerprints"])
+            recipe = Recipe(config, record["fingerprints"])
             sets, images = [str(name) for name in record["training_sets"]], int(record["training_images"])
             run = Run(folder.path, int(config["seed"]), recipe, config, sets, images, [])
         except UserError:

@@ -1,5 +1,8 @@
 """What a report has left out, and why."""
 
+import re
+from pathlib import Path
+
 from input_pipeline.errors import log
 
 
@@ -8,6 +11,12 @@ class Notes:
 
     def __init__(self) -> None:
         self.texts: list[str] = []
+
+    @property
+    def shareable(self) -> list[str]:
+        """With absolute paths cut to their last part: the page gets passed around."""
+        folders = re.compile(rf"(?<![^\s=`'\"(])(?:{re.escape(str(Path.home()))}|)/(?:[^\s/]+/)+")
+        return [folders.sub("\N{HORIZONTAL ELLIPSIS}/", text) for text in self.texts]
 
     def add(self, text: str) -> None:
         text = " ".join(text.split("\n"))

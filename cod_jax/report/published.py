@@ -51,10 +51,10 @@ def obstacles(benchmark: Benchmark) -> list[str]:
     if len(benchmark.images) != official:
         reasons.append(f"they are over {official:,} test images, and ours over {len(benchmark.images):,}")
     others = [
-        f"{method.name} was trained on {run.training_images:,} ({', '.join(run.training_sets)})"
+        f"{method.name} was trained on {count:,} ({names})"
         for method in benchmark.methods
-        for run in method.runs[:1]
-        if run.training_images != STANDARD_TRAINING_IMAGES or "synthetic" in run.training_sets
+        for count, names in filter(None, [method.trials[0].training])
+        if count != STANDARD_TRAINING_IMAGES or "synthetic" in names.split(", ")
     ]
     if others:
         standard = f"the standard {STANDARD_TRAINING_IMAGES:,} images of CAMO and COD10K"

@@ -119,7 +119,9 @@ def _add_published(table: Table, benchmarks: Sequence[Benchmark], leading: int) 
         for benchmark, reasons in obstacles.items()
         if reasons
     ]
-    if unknown := dict.fromkeys(m.name for benchmark in obstacles for m in benchmark.methods if not m.runs):
+    if unknown := dict.fromkeys(
+        m.name for benchmark in obstacles for m in benchmark.methods if not m.trials[0].training
+    ):
         table.notes.append(f"The training set is not known for {', '.join(unknown)}.")
     cited = [f"[{number}] {source}." for number, source in enumerate(sources, 1)]
     remarks = [f"{row.method}: {row.remark}." for row in rows if row.remark]

@@ -98,6 +98,7 @@ class Trainer:
             self.variables, self.frozen = split_frozen(self.spec, config, variables)
 
         splits = data.splits(preprocessing, config.data.keep_empty, config.data.negatives, track)
+        self.photos = splits.photos
         self.augmentation = from_fields(Augmentation, config.augment)
         share = (jax.process_index(), jax.process_count())
         self.batches = Batches(
@@ -139,7 +140,7 @@ class Trainer:
             config=flat_fields(self.config),
             total_steps=self.total_steps,
             training_sets=self.data.names,
-            training_images=len(self.batches.examples),
+            training_images=self.photos,
             validation_images=len(self.val_batches.examples),
             has_frozen_weights=bool(self.frozen),
             fingerprints={**self.data.fingerprints, "pretrained": self.pretrained_fingerprint},
