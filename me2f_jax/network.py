@@ -30,7 +30,7 @@ class ME2FNet(nn.Module):
         neck_zoom: How many times finer than DINOv2's patches the finest level is.
         neck_subpatch: Whether the finest level also decodes each token into the cells that its patch covers.
         neck_dropout: The share of the tokens' channels that training drops from each image.
-        mask_bias: Added to the answer's logits out of training. Below 0 it makes masks more cautious.
+        mask_bias, mask_gain: Out of training, the answer's logits are shifted by the one and then scaled by the other.
     """
 
     backbone: str = "res2net50"
@@ -45,6 +45,7 @@ class ME2FNet(nn.Module):
     neck_subpatch: bool = False
     neck_dropout: float = 0.0
     mask_bias: float = 0.0
+    mask_gain: float = 1.0
     remat: bool = False
     dtype: Any = jnp.float32
 
@@ -77,5 +78,5 @@ class ME2FNet(nn.Module):
             else:
                 x = add_levels(levels[i], x, edge, context)
             masks.append(resize_logits(Conv(1, name=f"head{i}")(x), size))
-        answer = masks[-1] if train else masks[-1] + self.mask_bias
+        answer = masks[-1] if train else (masks[-1] + self.mask_bias) * self.mask_gain
         return Predictions(answer, tuple(masks[:-1]), None if edge_logits is None else resize_logits(edge_logits, size))

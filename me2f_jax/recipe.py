@@ -43,6 +43,8 @@ def network(config: ConfigDict, dtype: Any) -> ME2FNet:
         raise UserError(f"model.freeze is {config.model.freeze!r}; choose one of {', '.join(FREEZE_MODES)}.")
     if not 0 <= config.model.neck_dropout < 1:
         raise UserError(f"model.neck_dropout is {config.model.neck_dropout}; give a share below 1, such as 0.2.")
+    if not config.model.mask_gain > 0:
+        raise UserError(f"model.mask_gain is {config.model.mask_gain}, but must be above 0.")
     return from_fields(ME2FNet, config.model, remat=config.remat, dtype=dtype).clone(backbone=backbone_name(config))
 
 

@@ -1,6 +1,7 @@
 """The manual's commands and Python examples run, page by page, on small generated data.
 
 Training itself is tested elsewhere. Here it checks its config and opens its data, then copies a finished tiny run.
+That run stands in for the shipped model too.
 """
 
 import importlib.util
@@ -14,6 +15,8 @@ import pytest
 import cod_jax
 from cod_jax import cli
 from cod_jax.config import parse_overrides, resolved
+from cod_jax.inference import loading
+from cod_jax.inference.export import write_export
 from cod_jax.report import costs
 from cod_jax.training import launch
 from input_pipeline.datasets import open_datasets
@@ -48,6 +51,8 @@ def desk(tiny_run, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("quickstart", "me2f"):
         shutil.copytree(tiny_run, tmp_path / "runs" / name)
+    write_export(loading.read_model(tiny_run), tmp_path / ".shipped")
+    monkeypatch.setattr(loading, "SHIPPED_FOLDER", tmp_path / ".shipped")
     plugin.install(tmp_path, monkeypatch)
     monkeypatch.setattr(launch, "train", train)
     monkeypatch.setattr(costs, "TIMING_SECONDS", 0.01)

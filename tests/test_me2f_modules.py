@@ -138,7 +138,7 @@ def test_an_adapter_is_a_low_rank_change_of_the_kernel():
 @pytest.mark.parametrize("row", ["2", "ours"])
 def test_the_network_joins_its_modules_as_in_figure_1(row):
     images, used = np.zeros((2, 39, 48, 3), np.uint8), TABLE_2[row]
-    found, w = run(network_of(row).clone(mask_bias=-0.5), images, train=False, features=FEATURES)
+    found, w = run(network_of(row).clone(mask_bias=-0.5, mask_gain=2.0), images, train=False, features=FEATURES)
     edge, f_p = eem(w["eem"], FEATURES), ppm(w["ppm"], FEATURES[3])
     x, masks = rtem(w["rtem5"], FEATURES[3], "rtem" in used), []
     for i in (4, 3, 2):
@@ -148,7 +148,7 @@ def test_the_network_joins_its_modules_as_in_figure_1(row):
         else:
             x = equation_4(f_l, x, sigmoid(edge)) + up(f_p, f_l)
         masks.append(w[f"head{i}"].conv(x))
-    assert_close([*found.auxiliary, found.mask + 0.5, found.edge], [up(y, images)[..., 0] for y in (*masks, edge)])
+    assert_close([*found.auxiliary, found.mask / 2 + 0.5, found.edge], [up(y, images)[..., 0] for y in (*masks, edge)])
 
 
 @functools.cache

@@ -1,0 +1,74 @@
+"""The model that comes with the package. Those tests that run it download its backbone, and skip if they cannot."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cod_jax
+from cod_jax import trees
+from cod_jax.cli import main
+from cod_jax.config import DATASET_FIELDS, flat_fields, from_saved, resolved
+from cod_jax.inference.export import write_export
+from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_WEIGHTS, SHIPPED_FOLDER, read_model
+from cod_jax.inference.weight_files import read_weights, write_weights
+from cod_jax.training.launch import Trainer
+from cod_jax.training.run_folder import RunFolder
+from input_pipeline.splits import TrainingData
+from input_pipeline.storage import read_json
+from input_pipeline.synthetic import scene
+from me2f_jax.backbones.weights import read_state
+
+RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    code = f"from cod_jax.hub import fetch; fetch({RECORD['config']['model.pretrained']!r}, 'model.safetensors', '')"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("HF_HUB_OFFLINE")
+        if subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode:
+            pytest.skip("the backbone cannot be fetched from Hugging Face")
+    return read_model(None)
+
+
+def test_it_was_trained_to_the_end_by_its_preset():
+    saved, preset = flat_fields(from_saved(RECORD["config"])), flat_fields(cod_jax.load_config("me2f_dinov2"))
+    assert saved == preset | dict.fromkeys(DATASET_FIELDS, "")
+    assert RECORD["training"]["step"] * preset["batch_size"] >= preset["epochs"] * RECORD["training"]["training_images"]
+
+
+def test_only_the_trained_part_ships():
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 10e6
+    assert not any("backbone" in name for name in read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
+
+
+def test_it_is_the_default_and_finds_an_object(shipped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shipped").mkdir()
+    image, mask = scene(0, 0)
+    image = np.where(mask[..., None], 255 - image, image // 2)  # It has never seen generated camouflage.
+    Image.fromarray(image).save("photo.png")
+    assert main(["predict", "photo.png", "--out=masks"]) == 0
+    found = np.asarray(Image.open("masks/photo.png")) > 127
+    assert (found & mask).sum() > 0.8 * (found | mask).sum()
+
+
+def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_path):
+    config = resolved(cod_jax.load_config("finetune", {"data.train": "synthetic:4"}))
+    trainer = Trainer(config, RunFolder(tmp_path), TrainingData(config.data.train, config.data.val))
+    np.testing.assert_equal(trees.flatten(trainer.variables), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
+
+
+def test_an_export_of_it_leaves_the_backbone_to_the_hub(shipped, tmp_path):
+    write_export(shipped, tmp_path)
+    assert (tmp_path / EXPORT_WEIGHTS).read_bytes() == (SHIPPED_FOLDER / EXPORT_WEIGHTS).read_bytes()
+
+
+def test_another_backbone_is_refused(shipped, tmp_path):
+    state = read_state(shipped.config.model.pretrained)
+    write_weights(tmp_path / "other.safetensors", state | {"layernorm.bias": state["layernorm.bias"] + 1})
+    with pytest.raises(cod_jax.UserError, match=r"is not the backbone that .*shipped was trained on"):
+        cod_jax.load(backbone=tmp_path / "other.safetensors")
