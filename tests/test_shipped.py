@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib import cbook
 from PIL import Image
 
 import cod_jax
@@ -18,7 +19,6 @@ from cod_jax.training.launch import Trainer
 from cod_jax.training.run_folder import RunFolder
 from input_pipeline.splits import TrainingData
 from input_pipeline.storage import read_json
-from input_pipeline.synthetic import scene
 from me2f_jax.backbones.weights import read_state
 
 RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
@@ -45,15 +45,14 @@ def test_only_the_trained_part_ships():
     assert not any("backbone" in name for name in read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
 
 
-def test_it_is_the_default_and_finds_an_object(shipped, tmp_path, monkeypatch):
+def test_it_is_the_default_and_finds_a_person(shipped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "shipped").mkdir()
-    image, mask = scene(0, 0)
-    image = np.where(mask[..., None], 255 - image, image // 2)  # It has never seen generated camouflage.
-    Image.fromarray(image).save("photo.png")
-    assert main(["predict", "photo.png", "--out=masks"]) == 0
-    found = np.asarray(Image.open("masks/photo.png")) > 127
-    assert (found & mask).sum() > 0.8 * (found | mask).sum()
+    portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    assert main(["predict", str(portrait), "--out=masks"]) == 0
+    found = np.asarray(Image.open("masks/grace_hopper.png")) > 127
+    face, backdrop = found[150:280, 200:320], found[:300, 420:]
+    assert face.mean() > 0.9 and backdrop.mean() < 0.1
 
 
 def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_path):
