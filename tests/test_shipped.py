@@ -47,7 +47,6 @@ def test_only_the_trained_part_ships():
 
 def test_it_is_the_default_and_finds_a_person(shipped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "shipped").mkdir()
     portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
     assert main(["predict", str(portrait), "--out=masks"]) == 0
     found = np.asarray(Image.open("masks/grace_hopper.png")) > 127
@@ -55,9 +54,12 @@ def test_it_is_the_default_and_finds_a_person(shipped, tmp_path, monkeypatch):
     assert face.mean() > 0.9 and backdrop.mean() < 0.1
 
 
-def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_path):
+def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shipped").mkdir()
+    (tmp_path / "shipped" / EXPORT_RECORD).write_text("{}")  # A namesake must not take its place.
     config = resolved(cod_jax.load_config("finetune", {"data.train": "synthetic:4"}))
-    trainer = Trainer(config, RunFolder(tmp_path), TrainingData(config.data.train, config.data.val))
+    trainer = Trainer(config, RunFolder(tmp_path / "run"), TrainingData(config.data.train, config.data.val))
     np.testing.assert_equal(trees.flatten(trainer.variables), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
 
 

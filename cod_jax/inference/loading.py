@@ -55,14 +55,12 @@ def load(
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
     name = SHIPPED if model is None else os.fspath(model)
-    folder = SHIPPED_FOLDER if model is None else Path(name).expanduser().absolute()
+    folder = SHIPPED_FOLDER if model in (None, SHIPPED) else Path(name).expanduser().absolute()
     run = RunFolder(folder)
     if run.record_file.is_file():
         return _read_run(run, str(checkpoint))
     if checkpoint not in ("best", "last"):
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.")
-    if name == SHIPPED and not (folder / EXPORT_RECORD).is_file():
-        folder = SHIPPED_FOLDER
     if (folder / EXPORT_RECORD).is_file():
         return _read_export(str(folder), folder / EXPORT_RECORD, folder / EXPORT_WEIGHTS, os.fspath(backbone))
     hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."

@@ -152,7 +152,7 @@ class _Reader:
             sheets = [ScoreSheet.load(file) for file in sorted(folder.scores.glob("*.json")) if not is_junk(file.name)]
             sheets = [sheet for sheet in sheets if "model" in sheet.sources]
             name = path.parent.name if path.name == f"seed{run.seed}" else path.name
-            self._runs[real] = Trial(name, real, run.recipe, path, sheets, str(path), run)
+            self._runs[real] = Trial(name, real, run.recipe, path, sheets, os.path.abspath(path), run)
             for sheet in sheets:  # Scores that were saved elsewhere know a moved run by its former path.
                 if not os.path.exists(former := sheet.sources["model"]):
                     self._runs.setdefault(os.path.realpath(former), self._runs[real])

@@ -72,7 +72,7 @@ def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Be
         for trial in method.trials:
             if not trial.sheets:
                 notes.add(
-                    f"{trial.place} has no scores. Let its training finish, or add those of "
+                    f"{trial.place} has no scores for {method.name}. Let its training finish, or add those of "
                     f"`cod evaluate --model={trial.place} DATASET --save=DIR`."
                 )
     benchmarks = [Benchmark(name, [method for method in methods if method.sheets(name)]) for name in datasets]
