@@ -8,10 +8,10 @@ from pathlib import Path
 import jax
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from cod_jax import trees
 from cod_jax.hub import fetch, is_hub_name
+from cod_jax.inference.weight_files import load_aligned
 from cod_jax.spec import Weights
 from input_pipeline.errors import UserError
 from me2f_jax.backbones import is_transformer, make_backbone
@@ -59,7 +59,7 @@ def read_state(source: str) -> Weights:
     if not path.is_file():
         raise UserError(f"There is no weights file {path}. {_LOCAL_FILE_HINT}")
     try:
-        return load_file(path) if path.suffix == ".safetensors" else _read_torch(path)
+        return load_aligned(path) if path.suffix == ".safetensors" else _read_torch(path)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, OSError, LookupError):
         raise UserError(f"{path} is damaged, or holds more than plain weights. {_LOCAL_FILE_HINT}") from None
 
