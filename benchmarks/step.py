@@ -6,13 +6,15 @@
     python -m benchmarks.step --check
 
 Plain is eager float32. Tuned is channels-last, fused Adam and torch.compile, with CUDA graphs on a GPU and frozen
-weights for inference, in bfloat16 where the hardware has it. Peak memory is the device's on a GPU, and the whole
-process's on a CPU.
+weights for inference, in bfloat16 where the hardware has it. It and our side get the `cod` command's allocator
+settings; `ours@python:GLIBC_TUNABLES=` is our side as a Python script has it. Peak memory is the device's on a GPU, and
+the whole process's on a CPU. All sides of a case are in memory together.
 """
 
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -24,6 +26,7 @@ from typing import Any
 
 from benchmarks.timing.cases import SIDES, SIZES, Case, Side
 from benchmarks.timing.jobs import Job
+from cod_jax.__main__ import HUGE_PAGES
 
 Result = dict[str, Any]
 MAX_COMPILE_THREADS = 8
@@ -38,12 +41,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--devices", type=int, default=1, help="also train our side on this many devices, with BATCH images each")
     add("--seconds", type=float, default=2, help="how long each side is timed, at least")
     add("--windows", type=int, default=5, help="how many timings the median is of")
-    add("--timeout", type=float, default=480, help="seconds that a side may take to compile, and again to be timed")
+    add("--timeout", type=float, default=480, help="seconds that a side may take to compile, and again for each window")
     add(
         "--together",
         type=int,
-        help="how many sides compile at once (default: all on a GPU, 1 on a CPU). They share the GPU's memory, "
-        "and can disturb each other's search for kernels; 1 avoids both",
+        default=1,
+        help="how many sides of a case compile at once. More is quicker, but disturbs their search for kernels",
     )
     add("--json", type=Path, help="save the results here")
     add("--profile", type=Path, help="write our side's slowest kernels and its HLO to this folder")
@@ -71,6 +74,8 @@ def start(case: Case, side: Side, arguments: argparse.Namespace, compilers: int)
         "JAX_NUM_CPU_DEVICES": str(side.devices),
         "TORCHINDUCTOR_COMPILE_THREADS": str(min(MAX_COMPILE_THREADS, max(2, (os.cpu_count() or 1) // compilers))),
     }
+    if side.kind != "plain":
+        defaults["GLIBC_TUNABLES"] = HUGE_PAGES
     if gpu and arguments.together != 1:
         # Left alone, cuDNN's search may take all the free memory as workspace while another side needs some.
         defaults |= {"OMP_NUM_THREADS": "2"} | ({} if ours else {"CUDNN_CONV_WSCAP_DBG": "4096"})
@@ -111,35 +116,31 @@ def ratios(results: list[Result]) -> list[str]:
     return lines
 
 
-def run_group(pairs: list[tuple[Case, Side]], arguments: argparse.Namespace, results: list[Result]) -> None:
-    """Warms all the sides at once, then times them one at a time."""
-    compilers = max(1, sum(side.kind == "tuned" for _, side in pairs))
+def run_group(pairs: list[tuple[Case, Side]], arguments: argparse.Namespace) -> list[Result]:
+    """Warms every side. Then they take turns, a window each, so that a change in the machine's speed hits them all."""
+    compilers = max(1, min(arguments.together, sum(side.kind == "tuned" for _, side in pairs)))
 
-    def record(case: Case, side: Side, job: Job) -> None:
-        names = {"case": str(case), "side": side.label, "kind": side.kind, "devices": side.devices}
-        results.append(result := names | {"environment": side.environment} | job.result)
-        print(describe(result), flush=True)
+    def warm(pair: tuple[Case, Side]) -> Job:
+        job = stack.enter_context(start(*pair, arguments, compilers))
+        if job.receive():
+            print(f"{pair[0]} {pair[1].label} is warm", file=sys.stderr, flush=True)
+        return job
 
-    def warm(case: Case, side: Side, job: Job) -> bool:
-        if not job.receive():
-            record(case, side, job)
-            return False
-        print(f"{case} {side.label} is warm", file=sys.stderr, flush=True)
-        return True
-
-    with ThreadPoolExecutor(len(pairs)) as pool, contextlib.ExitStack() as stack:
-        jobs = [(case, side, stack.enter_context(start(case, side, arguments, compilers))) for case, side in pairs]
-        for (case, side, job), ready in zip(jobs, list(pool.map(lambda job: warm(*job), jobs)), strict=True):
-            if ready:
-                job.measure()
-                record(case, side, job)
-            if arguments.json:
-                arguments.json.parent.mkdir(parents=True, exist_ok=True)
-                arguments.json.write_text(json.dumps(results, indent=1))
-            if arguments.profile and side.kind == "ours" and "error" not in job.result:
-                job.finish()
+    results = []
+    with ThreadPoolExecutor(arguments.together) as pool, contextlib.ExitStack() as stack:
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        jobs = list(pool.map(warm, pairs))
+        for job in jobs * arguments.windows:
+            job.advance()
+        for (case, side), job in zip(pairs, jobs, strict=True):
+            names = {"case": str(case), "side": side.label, "kind": side.kind, "devices": side.devices}
+            results.append(result := names | {"environment": side.environment} | job.result)
+            print(describe(result), flush=True)
+            if arguments.profile and side.kind == "ours" and "error" not in result:
+                job.advance()
                 if "error" in job.result:
-                    print(f"{case} {side.label}: {job.result['error']}", flush=True)
+                    print(f"{case} {side.label}: profiling {job.result['error']}", flush=True)
+    return results
 
 
 def main() -> int:
@@ -150,9 +151,11 @@ def main() -> int:
         return int(not check([case.model for case in arguments.cases] or list(SIZES)))
     pairs = plan(arguments)
     results: list[Result] = []
-    together = arguments.together or (len(pairs) if arguments.platform == "gpu" else 1)
-    for first in range(0, len(pairs), together):
-        run_group(pairs[first : first + together], arguments, results)
+    for _, group in itertools.groupby(pairs, lambda pair: pair[0]):
+        results += run_group(list(group), arguments)
+        if arguments.json:
+            arguments.json.parent.mkdir(parents=True, exist_ok=True)
+            arguments.json.write_text(json.dumps(results, indent=1))
     machines = sorted({f"{result['version']} on {result['device']}" for result in results if "device" in result})
     print("", *ratios(results), "; ".join(machines), sep="\n")
     return int(any("error" in result for result in results))

@@ -191,5 +191,4 @@ def _fingerprints(train: str, val: str, test: str) -> dict[str, str]:
     data = TrainingData(train, val)
     if not (test_sets := open_datasets(test, "test")):
         raise UserError("A sweep's table holds test scores. Name the test data with --config.data.test=DATASET.")
-    data.check_apart(test_sets)
-    return data.fingerprints | {"data.test": cache_key([dataset.fingerprint() for dataset in test_sets])}
+    return data.fingerprints | {"data.test": cache_key(data.check_apart(test_sets))}

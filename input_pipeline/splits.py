@@ -39,16 +39,18 @@ class TrainingData:
             "data.val": cache_key([self._fingerprints[dataset] for dataset in self._val], self._fraction or 0),
         }
 
-    def check_apart(self, test_sets: Sequence[Dataset]) -> None:
-        """Test scores mean nothing if the same data chose the checkpoint."""
+    def check_apart(self, test_sets: Sequence[Dataset]) -> list[str]:
+        """Test scores mean nothing if the same data chose the checkpoint. Returns the test sets' fingerprints."""
         train, val = ({self._fingerprints[dataset] for dataset in part} for part in (self._train, self._val))
         if train & val:
             raise UserError("data.val is also in data.train. Hold a share out instead, with --config.data.val=0.1.")
-        for dataset in test_sets:
-            if (fingerprint := dataset.fingerprint()) in val:
+        fingerprints = [dataset.fingerprint() for dataset in test_sets]
+        for dataset, fingerprint in zip(test_sets, fingerprints, strict=True):
+            if fingerprint in val:
                 raise UserError(f"{dataset.name} is in both data.val and data.test. Try --config.data.val=0.1.")
             if fingerprint in train:
                 log.warning("%s is in data.train too, so its scores say nothing about new photos.", dataset.name)
+        return fingerprints
 
     def splits(self, preprocessing: Preprocessing, keep_empty: bool, negatives: float, track: Track) -> Splits:
         """Decodes every file, so a bad one is named before training starts."""

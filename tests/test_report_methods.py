@@ -47,7 +47,11 @@ def test_a_sweeps_runs_of_different_lengths_stay_apart(tmp_path):
 def test_the_pages_notes_hold_no_absolute_path():
     notes = Notes()
     notes.add("Nothing at /data/secret/seed1, for `cod evaluate --model=/data/secret/run`, nor at runs/a/b.")
-    assert notes.shareable == ["Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b."]
+    notes.add("/data/Client X/my runs/a/run.json is damaged, and /data/Client X/GT is gone.")
+    assert notes.shareable(["/data/Client X/my runs/a"]) == [
+        "Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b.",
+        "…/run.json is damaged, and …/GT is gone.",
+    ]
 
 
 def test_a_repeated_seed_is_not_pooled(tmp_path):

@@ -18,8 +18,9 @@ from cod_jax.training.checkpoints import Checkpoints, Progress
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
+from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.training.run_folder import RunFolder
-from cod_jax.training.step import Objective
+from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
 from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
 from tests.datasets import write_dataset
@@ -122,13 +123,26 @@ def test_muon_and_dropout_resume_bit_for_bit(tmp_path):
 def test_dropout_differs_by_seed_and_draw_and_is_off_in_validation():
     network, noise = Small(4, 0.5), jax.random.bits(jax.random.key(0), (2, 8, 8, 3), np.uint8)
     variables, batch = random_variables(network, (8, 8, 3), 0), {"image": noise, "mask": noise[..., 0], "edge": noise}
+    objective = Objective(network, lambda found, _: found.mask.sum(), lambda _: 0)
 
     def loss(seed, draw, train):
-        objective = Objective(network, lambda found, _: found.mask.sum(), lambda _: 0, seed)
-        return float(objective(variables, batch, train, draw)[0]["loss"])
+        return float(objective(variables, batch, train, seed, draw)[0]["loss"])
 
     for train, distinct in ((True, 3), (False, 1)):
         assert len({loss(seed, draw, train) for seed, draw in ((0, 0), (0, 0), (0, 1), (1, 0))}) == distinct
+
+
+def test_one_compiled_step_serves_every_seed():
+    network, noise = Small(4, 0.5), jax.random.bits(jax.random.key(0), (4, 8, 8, 3), np.uint8)
+    variables = random_variables(network, (8, 8, 3), 0)
+    batch = jax.device_get({"image": noise, "mask": noise[..., 0], "edge": noise})
+    objective = Objective(network, lambda found, _: found.mask.sum((1, 2)), lambda _: 0)
+    optimizer = make_optimizer(OptimizerSettings(), 1, variables["params"], objective.depth)
+    states = {seed: TrainState.at(0, variables, optimizer.init(variables["params"]), seed) for seed in (1, 2**32 + 7)}
+    step = make_train_step(objective, optimizer, data_mesh()).lower(states[1], {}, batch).compile()
+    for seed, state in jax.device_get(states).items():
+        expected = objective(variables, batch, True, seed)[0]["loss"].mean()
+        assert step(state, {}, batch)[1]["loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_early_stopping_keeps_the_best_and_survives_a_resume(tmp_path, monkeypatch):

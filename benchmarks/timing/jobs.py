@@ -53,20 +53,14 @@ class Job:
             self._fail("failed")
         return "error" not in self.result
 
-    def measure(self) -> None:
-        """Lets a warm worker time itself."""
+    def advance(self) -> None:
+        """Lets a warm worker time one window, or after the last one profile itself."""
+        if "error" in self.result:
+            return
         self.deadline = time.monotonic() + self.timeout
         with contextlib.suppress(BrokenPipeError):  # `receive` reports a worker that has died.
             self.requests.write(b"\n")
         self.receive()
-
-    def finish(self) -> None:
-        """Waits for what the worker does after its timing, which is to profile."""
-        try:
-            if self.process.wait(self.timeout):
-                self._fail("profiling failed")
-        except subprocess.TimeoutExpired:
-            self._fail("profiling timed out")
 
     def _fail(self, reason: str) -> None:
         self._stop()

@@ -4,8 +4,8 @@ import collections
 import gzip
 import re
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -26,20 +26,23 @@ def write_profile(workload: Workload, stem: Path, steps: int) -> None:
             workload.run(steps)
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     sources = dict(re.findall(r'^\s*(?:ROOT )?%?([\w.-]+) = .*?op_name="([^"]*)"', hlo, re.MULTILINE))
-    Path(f"{stem}.txt").write_text(_table(list(_kernels(data)), sources, steps))
+    Path(f"{stem}.txt").write_text(_table(_kernels(data), sources, steps))
 
 
-def _kernels(data: jax.profiler.ProfileData) -> Iterator[tuple[str, str, float]]:
+def _kernels(data: jax.profiler.ProfileData) -> list[tuple[str, str, float]]:
     """Each launch's name, HLO instruction and milliseconds: on the first GPU, or else on the CPU."""
-    gpus = sorted((plane for plane in data.planes if plane.name.startswith("/device:GPU")), key=lambda p: p.name)
-    for plane in gpus[:1] or data.planes:
-        for line in plane.lines:
-            if gpus and "Stream" not in line.name:  # The other lines summarise the streams.
-                continue
-            for event in line.events:
-                instruction = str(dict(event.stats).get("hlo_op", ""))
-                if gpus or instruction:
-                    yield event.name, instruction, event.duration_ns / 1e6
+
+    def instruction(event: Any) -> str:
+        return str(dict(event.stats).get("hlo_op", ""))
+
+    if gpus := sorted((plane for plane in data.planes if plane.name.startswith("/device:GPU")), key=lambda p: p.name):
+        streams = (line for line in gpus[0].lines if "Stream" in line.name)  # The other lines summarise these.
+        return [(event.name, instruction(event), event.duration_ns / 1e6) for line in streams for event in line.events]
+    # A CPU kernel's event ends once it has handed its work to the threads, so it is charged until the next one starts.
+    events = (event for plane in data.planes for line in plane.lines for event in line.events)
+    launches = sorted(filter(instruction, events), key=lambda event: event.start_ns)
+    ends = [event.start_ns for event in launches[1:]] + [launches[-1].end_ns]
+    return [(e.name, instruction(e), (end - e.start_ns) / 1e6) for e, end in zip(launches, ends, strict=True)]
 
 
 def _table(launches: list[tuple[str, str, float]], sources: dict[str, str], steps: int) -> str:

@@ -1,4 +1,7 @@
-"""One side of one case, in a process of its own. It reports that it is warm, waits for a line, then times itself."""
+"""One side of one case, in a process of its own.
+
+It reports that it is warm, then answers each line that it reads with one more window's timing, or at last a profile.
+"""
 
 import json
 import math
@@ -7,6 +10,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +26,16 @@ def seconds_for(workload: Workload, steps: int) -> float:
     return time.perf_counter() - start
 
 
-def step_times(workload: Workload, seconds: float, windows: int) -> list[float]:
-    """Seconds per step in each window. Finding the windows' length also wakes a device that has been idle."""
-    steps, window = 1, seconds / windows
+def step_times(workload: Workload, window: float, gpu: bool) -> Iterator[float]:
+    """Seconds per step, in one window after another."""
+    steps = 1
     while (taken := seconds_for(workload, steps)) < window / 3:
         steps *= 2
     steps = math.ceil(steps * window / taken)
-    return [seconds_for(workload, steps) / steps for _ in range(windows)]
+    while True:
+        if gpu:  # Its clocks fall while it idles.
+            workload.run(math.ceil(steps / 3))
+        yield seconds_for(workload, steps) / steps
 
 
 def main(job: dict[str, Any]) -> None:
@@ -51,24 +58,25 @@ def main(job: dict[str, Any]) -> None:
     details: dict[str, Any] = workload.details | (torch_side.compiler_counts() if job["kind"] == "tuned" else {})
     peak = workload.device_bytes() if gpu else 0
     print(json.dumps(details), file=replies, flush=True)
-    if not sys.stdin.readline():
-        return
 
-    times = step_times(workload, job["seconds"], job["windows"])
-    step, images = statistics.median(times), case.batch * job["devices"]
-    peak = peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    result = {
-        "images_per_second": images / step,
-        "windows": [images / seconds for seconds in times],
-        "step_ms": 1e3 * step,
-        "compile_seconds": max(0, warm_up - WARM_STEPS[job["platform"]] * step),
-        "peak_gb": peak / 1e9,
-    }
-    print(json.dumps(result), file=replies, flush=True)
-    if job["profile"]:
+    windows, times, images = step_times(workload, job["seconds"] / job["windows"], gpu), [], case.batch * job["devices"]
+    while len(times) < job["windows"] and sys.stdin.readline():
+        times.append(next(windows))
+        step = statistics.median(times)
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        result = {
+            "images_per_second": images / step,
+            "windows": [images / seconds for seconds in times],
+            "step_ms": 1e3 * step,
+            "compile_seconds": max(0, warm_up - WARM_STEPS[job["platform"]] * step),
+            "peak_gb": (peak or resident) / 1e9,
+        }
+        print(json.dumps(result), file=replies, flush=True)
+    if sys.stdin.readline():
         from benchmarks.timing.kernels import write_profile
 
         write_profile(workload, Path(job["profile"]), steps=5 if gpu else 1)
+        print("{}", file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 
 
 def parameter(module: nn.Module, name: str, init: Callable[..., Any], shape: tuple[int, ...]) -> jax.Array:
-    """`module.param`, which on every call traces `init` to check the shape: half the time of tracing a network."""
+    """`module.param`, which on every call traces `init` to check the shape, which slows tracing a network."""
     value: Any = module.get_variable("params", name)
     return value if value is not None and value.shape == shape else module.param(name, init, shape)
 

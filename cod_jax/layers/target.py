@@ -25,7 +25,9 @@ _GPU_OPTIONS: dict[str, Any] = {
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 if sysconfig.get_platform() == "linux-x86_64":
     # XLA's default, less convolutions. Here Eigen's run on oneDNN, up to 1.7 times as fast as YNNPACK's in JAX 0.10.
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    )
 
 
 def target() -> str:

@@ -18,7 +18,8 @@ from cod_jax.report.page import Page
 def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
     """Writes the report on these runs, sweeps and scores, and returns its page."""
     folder, notes = ReportFolder(out), Notes()
-    methods, benchmarks = gather(read_trials(paths, notes), notes)
+    trials = read_trials(paths, notes)
+    methods, benchmarks = gather(trials, notes)
     baseline = find_method(options.baseline, methods) if options.baseline else None
     galleries = [Gallery(benchmark, options.examples, notes) for benchmark in benchmarks]
     measured = _visit_methods(methods, galleries, options.models, notes)
@@ -34,7 +35,8 @@ def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
             page.chart("training", progress)
         if rates := training_figures.rates(methods):
             page.chart("learning-rates", rates)
-    folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable))
+    named = [*map(str, paths), *(path for trial in trials for path in trial.paths)]
+    folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable(named)))
     return out / PAGE
 
 

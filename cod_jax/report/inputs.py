@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from cod_jax.metrics import ScoreSheet
 from cod_jax.report.notes import Notes
@@ -12,6 +11,7 @@ from cod_jax.report.recipes import Recipe
 from cod_jax.training.run_folder import RunFolder
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
+from input_pipeline.layouts import SEPARATOR
 from input_pipeline.storage import read_json
 
 SWEEP_RECORD = "sweep.json"
@@ -25,7 +25,6 @@ class Run:
     path: Path
     seed: int
     recipe: Recipe
-    config: dict[str, Any]
     training_sets: list[str]
     training_images: int
     history: list[dict[str, float]]
@@ -66,6 +65,12 @@ class Trial:
         sources = self.sheets[0].sources
         count = sources.get("training_images", "")
         return (int(count), sources.get("training_sets", "")) if count.isdecimal() else None
+
+    @property
+    def paths(self) -> list[str]:
+        """Texts that may be paths: where it lies, and what its sheets were made from."""
+        sources = (str(source) for sheet in self.sheets for source in sheet.sources.values())
+        return [str(self.place), self.model, *(path for source in sources for path in source.split(SEPARATOR))]
 
     def sheet(self, dataset: str) -> ScoreSheet | None:
         return next((sheet for sheet in self.sheets if sheet.dataset == dataset), None)
@@ -164,7 +169,7 @@ class _Reader:
             config = dict(record["config"])
             recipe = Recipe(config, record["fingerprints"])
             sets, images = [str(name) for name in record["training_sets"]], int(record["training_images"])
-            run = Run(folder.path, int(config["seed"]), recipe, config, sets, images, [])
+            run = Run(folder.path, int(config["seed"]), recipe, sets, images, [])
         except UserError:
             raise
         except (KeyError, TypeError, ValueError):

@@ -105,9 +105,10 @@ def _facts(method: Method) -> dict[str, str]:
         trial = method.trials[0]
         return {"Kind": "a model with no run folder" if trial.model else "saved maps", "Scores": trial.place.name}
     run = method.runs[0]
-    size = run.config.get("image_size")
+    config = run.recipe.config
+    size = config.get("image_size")
     return {
-        "Model": ", ".join(str(run.config[name]) for name in ("model.name", "model.backbone") if name in run.config),
+        "Model": ", ".join(str(config[name]) for name in ("model.name", "model.backbone") if name in config),
         "Input": f"{size} \N{MULTIPLICATION SIGN} {size}",
         "Trained on": f"{run.training_images:,} images of {', '.join(run.training_sets)}",
         "Seeds" if len(method.runs) > 1 else "Seed": ", ".join(str(run.seed) for run in method.runs),

@@ -182,7 +182,7 @@ class Trainer:
             opt_state = checkpoints.restore_optimizer(self.run, self.start, shapes)
         else:
             opt_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return TrainState.at(self.start, self.variables, opt_state)
+        return TrainState.at(self.start, self.variables, opt_state, self.config.seed)
 
     def fit(self) -> None:
         config, plan, mesh = self.config, self._plan(), data_mesh()
@@ -193,9 +193,7 @@ class Trainer:
             *("Resuming" if self.start else "Training", config.model.name, len(self.batches.examples)),
             *(self.start + 1, self.total_steps, mesh.size, jax.default_backend().upper(), self.dtype),
         )
-        objective = Objective(
-            self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth, config.seed
-        )
+        objective = Objective(self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth)
         optimizer = self.optimizer()
         state, frozen = jax.make_array_from_process_local_data(
             replicated(mesh), (self.host_state(optimizer), self.frozen)

@@ -27,22 +27,32 @@ NO_BAD_STEP = -1
 
 
 class TrainState(flax.struct.PyTreeNode):
-    """All that a step changes. Frozen variables travel beside it, and have no optimiser state."""
+    """All that a step changes. Frozen variables travel beside it, and have no optimiser state.
+
+    The dropout's seed is here, as data, so that a sweep's seeds share one compiled step.
+    """
 
     step: Array
     params: Tree
     batch_stats: Tree
     opt_state: Any
     first_bad_step: Array
+    seed: Array
 
     @classmethod
     def create(cls, variables: Tree, optimizer: optax.GradientTransformation) -> "TrainState":
         return cls.at(0, variables, optimizer.init(variables["params"]))
 
     @classmethod
-    def at(cls, step: int, variables: Tree, opt_state: Any) -> "TrainState":
-        count, first_bad_step = jnp.array(step, jnp.int32), jnp.array(NO_BAD_STEP, jnp.int32)
-        return cls(count, variables["params"], variables.get("batch_stats", {}), opt_state, first_bad_step)
+    def at(cls, step: int, variables: Tree, opt_state: Any, seed: int = 0) -> "TrainState":
+        return cls(
+            step=jnp.array(step, jnp.int32),
+            params=variables["params"],
+            batch_stats=variables.get("batch_stats", {}),
+            opt_state=opt_state,
+            first_bad_step=jnp.array(NO_BAD_STEP, jnp.int32),
+            seed=jnp.array(seed % 2**32, jnp.uint32),
+        )
 
     @property
     def variables(self) -> Tree:
@@ -65,15 +75,14 @@ def batch_sharding(mesh: Mesh) -> NamedSharding:
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A network, each image's loss, the depth of a module's path, and the seed of the network's dropout."""
+    """A network, each image's loss, and the depth of a module's path."""
 
     network: nn.Module
     loss: Callable[[Predictions, Mapping[str, Array]], Array]
     depth: Callable[[Path], int]
-    seed: int = 0
 
     def __call__(
-        self, variables: Tree, batch: Batch, train: bool, draw: Array | int = 0
+        self, variables: Tree, batch: Batch, train: bool, seed: Array | int = 0, draw: Array | int = 0
     ) -> tuple[dict[str, Array], Tree]:
         """Each image's loss, accuracy and Dice, and the collections that the forward pass wrote.
 
@@ -81,7 +90,7 @@ class Objective:
         """
         cached = {"features": batch["features"]} if "features" in batch else {}
         mutable = ["batch_stats", ATTENTION] if train else []
-        rngs = {"dropout": jax.random.fold_in(jax.random.key(self.seed), draw)}
+        rngs = {"dropout": jax.random.fold_in(jax.random.key(seed), draw)}
         predictions, written = self.network.apply(
             variables, batch["image"], train, mutable=mutable, rngs=rngs, **cached
         )
@@ -109,14 +118,14 @@ def make_train_step(
 ) -> Any:
     """The jitted `(state, frozen variables, batch) -> (state, scalars)`. It donates the state."""
 
-    def gradients(params: Tree, batch_stats: Tree, frozen: Tree, batch: Batch, draw: Array) -> tuple[Tree, Any]:
+    def gradients(state: TrainState, batch_stats: Tree, frozen: Tree, batch: Batch, draw: Array) -> tuple[Tree, Any]:
         def mean_loss(params: Tree) -> tuple[Array, Any]:
             variables = trees.merge(frozen, {"params": params, "batch_stats": batch_stats})
-            scores, written = objective(variables, batch, True, draw)
+            scores, written = objective(variables, batch, True, state.seed, draw)
             means = jax.tree.map(jnp.mean, scores)
             return means["loss"], (means, written)
 
-        grads, (means, written) = jax.grad(mean_loss, has_aux=True)(params)
+        grads, (means, written) = jax.grad(mean_loss, has_aux=True)(state.params)
         trained = flatten_dict(batch_stats)
         new_stats = trees.select(written.get("batch_stats", {}), trained.__contains__)
         return new_stats, (grads, means, objective.attention_by_depth(written))
@@ -127,18 +136,16 @@ def make_train_step(
         draws = state.step * microbatches + jnp.arange(microbatches)
 
         def add(carry: Any, part_and_draw: tuple[Batch, Array]) -> tuple[Any, None]:
-            stats, results = gradients(state.params, carry[0], frozen, *part_and_draw)
+            stats, results = gradients(state, carry[0], frozen, *part_and_draw)
             return (stats, jax.tree.map(lambda total, x: total + x / microbatches, carry[1], results)), None
 
         first = jax.tree.map(lambda x: x[0], parts)
-        shapes = jax.eval_shape(gradients, state.params, state.batch_stats, frozen, first, state.step)[1]
+        shapes = jax.eval_shape(gradients, state, state.batch_stats, frozen, first, state.step)[1]
         return jax.lax.scan(add, (state.batch_stats, jax.tree.map(jnp.zeros_like, shapes)), (parts, draws))[0]
 
     def train_step(state: TrainState, frozen: Tree, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
         if microbatches == 1:
-            batch_stats, (grads, scalars, attention) = gradients(
-                state.params, state.batch_stats, frozen, batch, state.step
-            )
+            batch_stats, (grads, scalars, attention) = gradients(state, state.batch_stats, frozen, batch, state.step)
         else:
             batch_stats, (grads, scalars, attention) = accumulate(state, frozen, batch)
         # Before clipping, which would turn an infinite gradient into a finite one.
@@ -149,7 +156,7 @@ def make_train_step(
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params, attention=attention)
         params = optax.apply_updates(state.params, updates)
         rates = {f"rate/{group}": rate for group, rate in schedules.current_rates(opt_state[-1]).items()}
-        new_state = TrainState(state.step + 1, params, batch_stats, opt_state, first_bad_step)
+        new_state = TrainState(state.step + 1, params, batch_stats, opt_state, first_bad_step, state.seed)
         return new_state, {**scalars, **rates, "first_bad_step": first_bad_step}
 
     return _jit(train_step, mesh, donate_argnums=0)
