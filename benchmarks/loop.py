@@ -18,7 +18,7 @@ from cod_jax.training import launch
 from cod_jax.training.loop import Loop, to_devices
 from cod_jax.training.step import Batch, TrainState
 
-BARE_SECONDS = 3
+BARE_SECONDS = 10
 
 
 class TimedLoop(Loop):
@@ -33,10 +33,11 @@ class TimedLoop(Loop):
         if self.validation:
             self.validation(state.variables)
         print(f"Compiling: {time.perf_counter() - started:.0f} s", flush=True)
-        bare = size * self.bare_rate(scratch, batch)
+        scratch, before = self.bare_rate(scratch, batch)
         started = time.perf_counter()
         super().run(state, chain([first], batches))
         seconds = time.perf_counter() - started
+        bare = size * (before + self.bare_rate(scratch, batch)[1]) / 2  # On both sides, as a machine's speed drifts.
         real = size * len(self.plan.steps) / seconds
         print(
             f"Bare step: {bare:.2f} images/s. Loop: {real:.2f} images/s for {seconds:.0f} s, {real / bare:.1%} of it."
@@ -47,13 +48,13 @@ class TimedLoop(Loop):
             state, _ = self.train_step(state, batch)
         return jax.block_until_ready(state)
 
-    def bare_rate(self, state: TrainState, batch: Batch) -> float:
+    def bare_rate(self, state: TrainState, batch: Batch) -> tuple[TrainState, float]:
         count = 2
         while True:
             started = time.perf_counter()
             state = self.take(state, batch, count)
             if (seconds := time.perf_counter() - started) > BARE_SECONDS / 2:
-                return count / seconds
+                return state, count / seconds
             count *= 2
 
 

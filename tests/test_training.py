@@ -141,8 +141,8 @@ def test_one_compiled_step_serves_every_seed():
     states = {seed: TrainState.at(0, variables, optimizer.init(variables["params"]), seed) for seed in (1, 2**32 + 7)}
     step = make_train_step(objective, optimizer, data_mesh()).lower(states[1], {}, batch).compile()
     for seed, state in jax.device_get(states).items():
-        expected = objective(variables, batch, True, seed)[0]["loss"].mean()
-        assert step(state, {}, batch)[1]["loss"] == pytest.approx(expected, rel=1e-4)
+        expected = float(objective(variables, batch, True, seed)[0]["loss"].mean())
+        assert float(step(state, {}, batch)[1]["loss"]) == pytest.approx(expected, rel=1e-4)
 
 
 def test_early_stopping_keeps_the_best_and_survives_a_resume(tmp_path, monkeypatch):

@@ -19,7 +19,9 @@ class Notes:
 
         Errors name paths within sentences, so a folder with a space in its name is known only from `paths`.
         """
-        names = {name for path in (Path.home(), *paths) for name in Path(os.path.abspath(path)).parts if " " in name}
+        names = {
+            name for path in (str(Path.home()), *paths) for name in Path(os.path.abspath(path)).parts if " " in name
+        }
         folder = "|".join([*map(re.escape, sorted(names)), r"[^\s/]+"])
         folders = re.compile(rf"(?<![^\s=`'\"(])/(?:(?:{folder})/)+")
         return [folders.sub("\N{HORIZONTAL ELLIPSIS}/", text) for text in self.texts]

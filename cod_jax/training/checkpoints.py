@@ -56,11 +56,16 @@ class Checkpoints:
         _quieten()
         self._run, self._policy = run, _LatestAndBest()
         options = ocp.CheckpointManagerOptions(preservation_policy=self._policy, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(run.checkpoints, options=options)
+        # Weights hardly compress.
+        handlers = {item: ocp.PyTreeCheckpointHandler(use_compression=False) for item in ("variables", "optimizer")}
+        self._manager = ocp.CheckpointManager(
+            run.checkpoints, options=options, item_handlers=handlers | {"progress": ocp.JsonCheckpointHandler()}
+        )
 
     def save(self, state: TrainState, progress: Progress, step: int) -> None:
         self.wait()
         self._policy.best = progress.best_step
+        state = jax.device_get(state)  # Every process has all of it, and Orbax takes twice as long over JAX's arrays.
         items = ocp.args.Composite(
             variables=ocp.args.PyTreeSave(state.variables),
             optimizer=ocp.args.PyTreeSave(state.opt_state),
