@@ -12,7 +12,7 @@ from cod_jax.layers import ConvNorm, SplitPadding
 from cod_jax.layers.attention import multi_head_attention
 from cod_jax.layers.convolution import convolve
 from cod_jax.layers.modules import FOLDED
-from cod_jax.layers.target import tracing_for
+from cod_jax.layers.target import compiler_options, tracing_for
 from me2f_jax.backbones.resnet import Res2NetBlock
 from tests import plain_layers as plain
 from tests.plain_layers import Weights, assert_close, noise, variables_for
@@ -186,3 +186,13 @@ def test_folded_and_padded_weights_need_no_others():
         return module.apply(folded, x, False)
 
     assert_close(in_every_form(from_folded, variables, x), res2net_block(Weights.of(variables, train=False), x))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_xla_knows_our_compiler_options(backend, monkeypatch):
+    """Every backend parses all options, so a CPU finds a name that an upgrade of JAX has dropped."""
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: backend)
+        options = compiler_options()
+    assert options
+    assert jax.jit(jnp.negative, compiler_options=options)(1.0) == -1

@@ -1,0 +1,38 @@
+"""How the command starts, and what makes loading quick."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from cod_jax.__main__ import HUGE_PAGES
+from cod_jax.inference.weight_files import read_weights, write_weights
+
+PROGRAM = """
+import os, sys, cod_jax.cli, cod_jax.__main__
+cod_jax.cli.main = lambda: print(os.environ.get("GLIBC_TUNABLES"), sys.argv[1:], input()) or 3
+sys.exit(cod_jax.__main__.start())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="glibc")
+@pytest.mark.parametrize("own", [None, "", "glibc.malloc.perturb=0"])
+def test_it_restarts_with_huge_pages_unless_the_user_has_chosen(own):
+    environment = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    environment |= {} if own is None else {"GLIBC_TUNABLES": own}
+    command = [sys.executable, "-c", PROGRAM, "a b", "蛙"]
+    result = subprocess.run(command, env=environment, input="typed", capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (3, f"{HUGE_PAGES if own is None else own} ['a b', '蛙'] typed\n")
+
+
+def test_jax_shares_loaded_weights_and_never_changes_them(tmp_path):
+    saved = {"odd": np.arange(3, dtype=np.float16), "kernel": np.arange(4096, dtype=np.float32).reshape(64, 64)}
+    write_weights(tmp_path / "weights.safetensors", saved)
+    loaded = read_weights(tmp_path / "weights.safetensors")
+    placed = jax.device_put(loaded["kernel"])
+    assert placed.unsafe_buffer_pointer() == loaded["kernel"].ctypes.data
+    jax.jit(lambda x: x + 1, donate_argnums=0)(placed).block_until_ready()
+    np.testing.assert_equal(loaded, saved)
