@@ -3,6 +3,7 @@
     python -m benchmarks.commands DATASET [--model=shipped] [--images 1 10 100]
 
 DATASET is a folder dataset. Its pairs are repeated if there are too few. A first call, not counted, fills the caches.
+Python's predict returns its masks, and writes no files. No peak reads below this process's own, about 50 MiB.
 """
 
 import argparse

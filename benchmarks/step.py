@@ -102,7 +102,7 @@ def describe(result: Result) -> str:
 
 def ratios(results: list[Result]) -> list[str]:
     """Each of our sides against PyTorch's, or on several devices against itself on one."""
-    lines, timed = [], [result for result in results if "images_per_second" in result]
+    lines, timed = [], [result for result in results if "error" not in result]
     for ours in (result for result in timed if result["kind"] == "ours"):
         parts = []
         for other in (result for result in timed if result["case"] == ours["case"] and result["devices"] == 1):

@@ -74,7 +74,7 @@ def _moved(tree, direction, step):
         ((6, 9), (7, 7, 1, 2), 2, 1),
         ((6, 9), (7, 7, 2, 1), 1, 1),  # As a banded product.
         ((50, 48), (3, 3, 64, 65), 1, 1),  # Winograd, on a CPU.
-        ((37, 32), (3, 3, 65, 64), 1, 3),
+        ((34, 35), (3, 3, 65, 64), 1, 3),
     ],
 )
 def test_convolution(size, kernel, stride, dilation):

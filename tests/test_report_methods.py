@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,11 +48,19 @@ def test_a_sweeps_runs_of_different_lengths_stay_apart(tmp_path):
 def test_the_pages_notes_hold_no_absolute_path():
     notes = Notes()
     notes.add("Nothing at /data/secret/seed1, for `cod evaluate --model=/data/secret/run`, nor at runs/a/b.")
-    notes.add("/data/Client X/my runs/a/run.json is damaged, and /data/Client X/GT is gone.")
-    assert notes.shareable(["/data/Client X/my runs/a"]) == [
-        "Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b.",
-        "…/run.json is damaged, and …/GT is gone.",
-    ]
+    assert notes.shareable == ["Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b."]
+
+
+def test_nor_a_folder_with_a_space_in_its_name(tmp_path):
+    save_sheet(tmp_path / "scores.json", Path("/gone/my runs/secret/net"))
+    (tmp_path / "Client X" / "secret").mkdir(parents=True)
+    (tmp_path / "Client X" / "secret" / "other.json").write_text("{}")
+    notes = Notes()
+    read_trials([tmp_path], notes)
+    notes.add("There is no model at /gone/my runs/secret/net.")
+    skipped, missing = notes.shareable
+    assert skipped.startswith("Skipped a file. …/other.json ")
+    assert missing == "There is no model at …/net."
 
 
 def test_a_repeated_seed_is_not_pooled(tmp_path):

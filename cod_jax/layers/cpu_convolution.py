@@ -11,7 +11,7 @@ from cod_jax.layers.plain_convolution import plain_convolve, shifted_copies
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def convolve_on_cpu(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
-    if winograd.pays(x, kernel, stride):
+    if winograd.pays(x, kernel, stride, dilation):
         return winograd.convolve(x, kernel, dilation)
     return plain_convolve(x, kernel, stride, dilation)
 
@@ -27,7 +27,7 @@ def _backward(stride: int, dilation: int, saved: tuple[Array, Array], grad: Arra
     else:
         (grad_x,) = jax.linear_transpose(lambda x: plain_convolve(x, kernel, stride, dilation), x)(grad)
     kernel_gradient = functools.partial(_kernel_gradient, kw=kernel.shape[1], stride=stride, dilation=dilation)
-    if winograd.pays(x, kernel, stride):
+    if winograd.pays(x, kernel, stride, dilation):
         return grad_x, winograd.kernel_gradient(x, grad, dilation, functools.partial(kernel_gradient, kh=1))
     return grad_x, kernel_gradient(x, grad, kh=kernel.shape[0])
 

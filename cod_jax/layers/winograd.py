@@ -31,10 +31,11 @@ LEAST_CHANNELS = 64
 LEAST_PIXELS = 48 * 48
 
 
-def pays(x: Array, kernel: Array, stride: int) -> bool:
+def pays(x: Array, kernel: Array, stride: int, dilation: int) -> bool:
     """Whether this form applies, and is the faster one."""
+    fills_tiles = -x.shape[1] % (4 * dilation) <= x.shape[1] / 4
     is_large = min(kernel.shape[2:]) >= LEAST_CHANNELS and math.prod(x.shape[:3]) >= LEAST_PIXELS
-    return is_large and kernel.shape[:2] == (3, 3) and stride == 1 and x.dtype == jnp.float32
+    return is_large and fills_tiles and kernel.shape[:2] == (3, 3) and stride == 1 and x.dtype == jnp.float32
 
 
 def convolve(x: Array, kernel: Array, dilation: int) -> Array:

@@ -18,8 +18,7 @@ from cod_jax.report.page import Page
 def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
     """Writes the report on these runs, sweeps and scores, and returns its page."""
     folder, notes = ReportFolder(out), Notes()
-    trials = read_trials(paths, notes)
-    methods, benchmarks = gather(trials, notes)
+    methods, benchmarks = gather(read_trials(paths, notes), notes)
     baseline = find_method(options.baseline, methods) if options.baseline else None
     galleries = [Gallery(benchmark, options.examples, notes) for benchmark in benchmarks]
     measured = _visit_methods(methods, galleries, options.models, notes)
@@ -35,8 +34,7 @@ def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
             page.chart("training", progress)
         if rates := training_figures.rates(methods):
             page.chart("learning-rates", rates)
-    named = [*map(str, paths), *(path for trial in trials for path in trial.paths)]
-    folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable(named)))
+    folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable))
     return out / PAGE
 
 

@@ -66,12 +66,6 @@ class Trial:
         count = sources.get("training_images", "")
         return (int(count), sources.get("training_sets", "")) if count.isdecimal() else None
 
-    @property
-    def paths(self) -> list[str]:
-        """Texts that may be paths: where it lies, and what its sheets were made from."""
-        sources = (str(source) for sheet in self.sheets for source in sheet.sources.values())
-        return [str(self.place), self.model, *(path for source in sources for path in source.split(SEPARATOR))]
-
     def sheet(self, dataset: str) -> ScoreSheet | None:
         return next((sheet for sheet in self.sheets if sheet.dataset == dataset), None)
 
@@ -94,6 +88,8 @@ def read_trials(paths: Sequence[Path], notes: Notes) -> list[Trial]:
                 "For a folder of predicted maps, first run `cod score PREDICTIONS MASKS --save=FILE`."
             )
         trials += found
+    for sheet in (sheet for trial in trials for sheet in trial.sheets):
+        notes.paths += [path for source in sheet.sources.values() for path in str(source).split(SEPARATOR)]
     return [part for trial in trials for part in _by_setting(reader.with_run(trial))]
 
 
@@ -118,6 +114,7 @@ class _Reader:
         self._runs: dict[str, Trial] = {}  # By the real path of each place where the run is, or once was.
 
     def read(self, path: Path, depth: int) -> Iterator[Trial]:
+        self._notes.paths.append(str(path))
         if not path.is_dir():
             yield self._score_file(path)
         elif (path / SWEEP_RECORD).is_file():

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from input_pipeline.errors import log
@@ -13,15 +12,15 @@ class Notes:
 
     def __init__(self) -> None:
         self.texts: list[str] = []
+        self.paths = [str(Path.home())]
 
-    def shareable(self, paths: Iterable[str]) -> list[str]:
+    @property
+    def shareable(self) -> list[str]:
         """With absolute paths cut to their last part: the page gets passed around.
 
         Errors name paths within sentences, so a folder with a space in its name is known only from `paths`.
         """
-        names = {
-            name for path in (str(Path.home()), *paths) for name in Path(os.path.abspath(path)).parts if " " in name
-        }
+        names = {name for path in self.paths for name in Path(os.path.abspath(path)).parts if " " in name}
         folder = "|".join([*map(re.escape, sorted(names)), r"[^\s/]+"])
         folders = re.compile(rf"(?<![^\s=`'\"(])/(?:(?:{folder})/)+")
         return [folders.sub("\N{HORIZONTAL ELLIPSIS}/", text) for text in self.texts]
