@@ -26,15 +26,14 @@ def seconds_for(workload: Workload, steps: int) -> float:
     return time.perf_counter() - start
 
 
-def step_times(workload: Workload, window: float, gpu: bool) -> Iterator[float]:
+def step_times(workload: Workload, window: float) -> Iterator[float]:
     """Seconds per step, in one window after another."""
     steps = 1
     while (taken := seconds_for(workload, steps)) < window / 3:
         steps *= 2
     steps = math.ceil(steps * window / taken)
     while True:
-        if gpu:  # Its clocks fall while it idles.
-            workload.run(math.ceil(steps / 3))
+        workload.run(math.ceil(steps / 3))  # While another side ran, clocks fell and this one's memory went cold.
         yield seconds_for(workload, steps) / steps
 
 
@@ -59,7 +58,7 @@ def main(job: dict[str, Any]) -> None:
     peak = workload.device_bytes() if gpu else 0
     print(json.dumps(details), file=replies, flush=True)
 
-    windows, times, images = step_times(workload, job["seconds"] / job["windows"], gpu), [], case.batch * job["devices"]
+    windows, times, images = step_times(workload, job["seconds"] / job["windows"]), [], case.batch * job["devices"]
     while len(times) < job["windows"] and sys.stdin.readline():
         times.append(next(windows))
         step = statistics.median(times)
