@@ -135,7 +135,7 @@ def test_dropout_differs_by_seed_and_draw_and_is_off_in_validation():
 def test_one_compiled_step_serves_every_seed():
     network, noise = Small(4, 0.5), jax.random.bits(jax.random.key(0), (4, 8, 8, 3), np.uint8)
     variables = random_variables(network, (8, 8, 3), 0)
-    batch = jax.device_get({"image": noise, "mask": noise[..., 0], "edge": noise})
+    batch = {"image": noise, "mask": noise[..., 0], "edge": noise}
     objective = Objective(network, lambda found, _: found.mask.sum((1, 2)), lambda _: 0)
     optimizer = make_optimizer(OptimizerSettings(), 1, variables["params"], objective.depth)
     states = {seed: TrainState.at(0, variables, optimizer.init(variables["params"]), seed) for seed in (1, 2**32 + 7)}
