@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from cod_jax.layers import winograd
-from cod_jax.layers.plain_convolution import plain_convolve, shifted_copies
+from cod_jax.layers.plain_convolution import plain_convolve, plain_kernel_gradient
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -26,23 +26,9 @@ def _backward(stride: int, dilation: int, saved: tuple[Array, Array], grad: Arra
         grad_x = convolve_on_cpu(grad, kernel[::-1, ::-1].swapaxes(2, 3), stride, dilation)
     else:
         (grad_x,) = jax.linear_transpose(lambda x: plain_convolve(x, kernel, stride, dilation), x)(grad)
-    kernel_gradient = functools.partial(_kernel_gradient, kw=kernel.shape[1], stride=stride, dilation=dilation)
     if winograd.pays(x, kernel, stride, dilation):
-        return grad_x, winograd.kernel_gradient(x, grad, dilation, functools.partial(kernel_gradient, kh=1))
-    return grad_x, kernel_gradient(x, grad, kh=kernel.shape[0])
-
-
-def _kernel_gradient(x: Array, grad: Array, kh: int, kw: int, stride: int, dilation: int) -> Array:
-    """As one matrix product, which is faster than XLA's own convolution for it."""
-    channels, features = x.shape[-1], grad.shape[-1]
-    shifts = functools.partial(shifted_copies, stride=stride, dilation=dilation)
-    columns = shifts(x, axis=2, count=kw)
-    if stride == 1:
-        # Sliding the input along columns and the gradient along rows copies kh + kw maps, not kh * kw.
-        product = columns.reshape(-1, kw * channels).T @ shifts(grad, axis=1, count=kh).reshape(-1, kh * features)
-        return product.reshape(kw, channels, kh, features)[:, :, ::-1].transpose(2, 0, 1, 3)
-    patches = shifts(columns, axis=1, count=kh).reshape(-1, kh * kw * channels)
-    return (patches.T @ grad.reshape(-1, features)).reshape(kh, kw, channels, features)
+        return grad_x, winograd.kernel_gradient(x, grad, dilation)
+    return grad_x, plain_kernel_gradient(x, grad, kernel.shape[0], kernel.shape[1], stride, dilation)
 
 
 convolve_on_cpu.defvjp(_forward, _backward)

@@ -10,7 +10,7 @@ import numpy as np
 
 
 def parameter(module: nn.Module, name: str, init: Callable[..., Any], shape: tuple[int, ...]) -> jax.Array:
-    """`module.param`, which on every call traces `init` to check the shape, which slows tracing a network."""
+    """`module.param`, without its slow tracing of `init` on every call to check the shape."""
     value: Any = module.get_variable("params", name)
     return value if value is not None and value.shape == shape else module.param(name, init, shape)
 

@@ -1,4 +1,6 @@
-"""Convolution as its definition states it, and the slices that the faster forms are built from."""
+"""Convolution and its kernel's gradient by their definitions, and the slices that the faster forms are built from."""
+
+import functools
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,3 +24,16 @@ def shifted_copies(x: Array, axis: int, count: int, stride: int, dilation: int) 
     padded = jnp.pad(x, padding)
     starts = range(0, count * dilation, dilation)
     return jnp.concatenate([lax.slice_in_dim(padded, s, s + x.shape[axis], stride, axis) for s in starts], -1)
+
+
+def plain_kernel_gradient(x: Array, grad: Array, kh: int, kw: int, stride: int, dilation: int) -> Array:
+    """As one matrix product, which is faster on a CPU than XLA's own convolution for it."""
+    channels, features = x.shape[-1], grad.shape[-1]
+    shifts = functools.partial(shifted_copies, stride=stride, dilation=dilation)
+    columns = shifts(x, axis=2, count=kw)
+    if stride == 1:
+        # Sliding the input along columns and the gradient along rows copies kh + kw maps, not kh * kw.
+        product = columns.reshape(-1, kw * channels).T @ shifts(grad, axis=1, count=kh).reshape(-1, kh * features)
+        return product.reshape(kw, channels, kh, features)[:, :, ::-1].transpose(2, 0, 1, 3)
+    patches = shifts(columns, axis=1, count=kh).reshape(-1, kh * kw * channels)
+    return (patches.T @ grad.reshape(-1, features)).reshape(kh, kw, channels, features)

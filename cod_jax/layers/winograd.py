@@ -5,13 +5,13 @@ It is applied to rows only. Two dimensions would save more products, and lose th
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from cod_jax.layers.plain_convolution import plain_convolve
+from cod_jax.layers.plain_convolution import plain_convolve, plain_kernel_gradient
 
 _INPUT_TRANSFORM = np.array(
     [
@@ -49,12 +49,12 @@ def convolve(x: Array, kernel: Array, dilation: int) -> Array:
     return total.reshape(n, -1, width, features)[:, :height]
 
 
-def kernel_gradient(x: Array, grad: Array, dilation: int, of_rows: Callable[[Array, Array], Array]) -> Array:
-    """The transpose of `convolve` in its kernel. `of_rows(x, grad)` is that of a convolution with a one-row kernel."""
+def kernel_gradient(x: Array, grad: Array, dilation: int) -> Array:
+    """The transpose of `convolve` in its kernel."""
     tiles = _tiles(grad, dilation, above=0, spare=0)
     grads = _mixes(_OUTPUT_TRANSFORM, [tiles[:, :, row] for row in range(4)])
     parts = [
-        of_rows(rows, mixed.reshape(*rows.shape[:3], -1))
+        plain_kernel_gradient(rows, mixed.reshape(*rows.shape[:3], -1), kh=1, kw=3, stride=1, dilation=dilation)
         for rows, mixed in zip(_mixed_inputs(x, dilation), grads, strict=True)
     ]
     return jnp.concatenate(list(_mixes(_KERNEL_TRANSFORM.T, parts)))
