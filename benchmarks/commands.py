@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.memory import peak_bytes
 from input_pipeline.datasets import open_datasets
 
 SCRIPTS = {
@@ -36,7 +37,7 @@ def measure(arguments: list[str], folder: Path, repeats: int) -> str:
             if status:
                 log.seek(0)
                 sys.exit(log.read())
-        peak = max(peak, usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10))
+        peak = max(peak, peak_bytes(usage) // 2**20)
     return f"{statistics.median(times):6.2f} s ({min(times):.2f} to {max(times):.2f}), {peak} MiB"
 
 

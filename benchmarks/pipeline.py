@@ -5,10 +5,10 @@ python -m benchmarks.pipeline DATASET [--size=416]
 
 import argparse
 import os
-import resource
 import tempfile
 import time
 
+from benchmarks.memory import peak_bytes
 from cod_jax.runtime import keep_freed_memory
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
@@ -38,7 +38,7 @@ def main() -> None:
         started = time.perf_counter()
         count = sum(len(batch["image"]) for batch in stream)
         rate = count / (time.perf_counter() - started)
-    print(f"{rate:.0f} triples/s; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB")
+    print(f"{rate:.0f} triples/s; peak memory {peak_bytes() // 2**20} MiB")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It reports that it is warm, then answers each line that it reads with one more w
 import json
 import math
 import os
-import resource
 import statistics
 import sys
 import time
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.memory import peak_bytes
 from benchmarks.timing.cases import Case, Workload
 
 # PyTorch records its CUDA graphs in the second step, and first replays them in the third.
@@ -62,13 +62,12 @@ def main(job: dict[str, Any]) -> None:
     while len(times) < job["windows"] and sys.stdin.readline():
         times.append(next(windows))
         step = statistics.median(times)
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         result = {
             "images_per_second": images / step,
             "windows": [images / seconds for seconds in times],
             "step_ms": 1e3 * step,
             "compile_seconds": max(0, warm_up - WARM_STEPS[job["platform"]] * step),
-            "peak_gb": (peak or resident) / 1e9,
+            "peak_gb": (peak or peak_bytes()) / 1e9,
         }
         print(json.dumps(result), file=replies, flush=True)
     if sys.stdin.readline():
