@@ -16,7 +16,8 @@ import cod_jax
 from cod_jax.config import parse_overrides
 from cod_jax.training import launch
 from cod_jax.training.loop import Loop, to_devices
-from cod_jax.training.step import Batch, TrainState
+from cod_jax.training.step import TrainState
+from input_pipeline.batch_type import Batch
 
 BARE_SECONDS = 10
 

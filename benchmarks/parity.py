@@ -22,9 +22,9 @@ from transformers import Dinov2Model
 
 from benchmarks.peers.dinov2 import PATCH, stage_tokens
 from benchmarks.seeded import IMAGE_SIZES, backbone_stages, relative_error, sample, seeded_images, seeded_state
+from cod_jax.backbones import is_transformer
+from cod_jax.backbones.weights import read_state
 from cod_jax.hub import fetch
-from me2f_jax.backbones import is_transformer
-from me2f_jax.backbones.weights import read_state
 
 TOLERANCE = 1e-4
 GOLDEN = Path(__file__).parents[1] / "tests" / "golden"

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from cod_jax import trees
+from cod_jax.backbones import make_backbone
+from cod_jax.backbones.weights import load_backbone
 from cod_jax.trees import Tree
-from me2f_jax.backbones import make_backbone
-from me2f_jax.backbones.weights import load_backbone
 
 IMAGE_SIZES = {"even": (64, 96), "odd": (75, 53)}
 GOLDEN_VALUES = 512

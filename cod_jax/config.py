@@ -9,8 +9,8 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
+from cod_jax.optim.optimizer import OptimizerSettings
 from cod_jax.spec import field_defaults, find_spec, from_fields
-from cod_jax.training.optimizer import OptimizerSettings
 from cod_jax.trees import flatten
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.errors import UserError

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.augmentation import Augmentation
+from input_pipeline.batch_type import Batch
 from input_pipeline.edges import edge_map
 from input_pipeline.examples import Example
-
-Batch = dict[str, Any]
 
 _SHUFFLE, _AUGMENT = 0, 1
 
@@ -45,7 +44,7 @@ class Batches:
         return np.random.default_rng([self._seed, _SHUFFLE, epoch]).permutation(len(self.examples))
 
     def __getitem__(self, step: int) -> Batch:
-        batch: Batch = {}
+        batch: Any = {}
         features = []
         for row, position in enumerate(step * self.batch_size + row for row in self._rows):
             epoch, index = divmod(position, len(self.examples))

@@ -5,7 +5,8 @@ import os
 from collections.abc import Generator
 from typing import Any
 
-from input_pipeline.batches import Batch, Batches
+from input_pipeline.batch_type import Batch
+from input_pipeline.batches import Batches
 from input_pipeline.errors import UserError
 from input_pipeline.parallel import worker_count
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cod_jax.backbones import is_transformer, make_backbone
 from cod_jax.layers import Conv, resize_logits
 from cod_jax.spec import Predictions
-from me2f_jax.backbones import is_transformer, make_backbone
 from me2f_jax.modules import BGFM, EEM, PPM, RTEM, add_levels
 from me2f_jax.neck import Neck
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from cod_jax.backbones.dinov2 import ADAPTER_PREFIX
+from cod_jax.backbones.weights import load_backbone
 from cod_jax.spec import ModelSpec, Path, Weights, field_defaults, from_fields
 from input_pipeline.errors import UserError
-from me2f_jax.backbones.dinov2 import ADAPTER_PREFIX
-from me2f_jax.backbones.weights import load_backbone
 from me2f_jax.loss import Loss
 from me2f_jax.network import ME2FNet
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cod_jax import trees
 from cod_jax.inference.loading import read_model
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.storage.run_folder import RunFolder
 
 
 def command(workdir, arguments):

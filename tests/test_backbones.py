@@ -9,9 +9,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from benchmarks.seeded import backbone_stages, relative_error, sample, seeded_state
+from cod_jax.backbones import make_backbone
+from cod_jax.backbones.weights import load_backbone
 from input_pipeline.errors import UserError
-from me2f_jax.backbones import make_backbone
-from me2f_jax.backbones.weights import load_backbone
 
 GOLDEN = Path(__file__).parent / "golden"
 

@@ -83,7 +83,7 @@ def test_a_typo_in_a_launch_file_names_the_nearest_field(tmp_path):
     [
         ("cod_jax.cli, input_pipeline", "jax numpy"),
         ("cod_jax.inference.evaluation, cod_jax.inference.prediction, cod_jax.inference.loading", "tensorflow"),
-        ("cod_jax.training.step, cod_jax.training.optimizer, me2f_jax.recipe", "tensorflow clu ml_collections"),
+        ("cod_jax.training.step, cod_jax.optim.optimizer, me2f_jax.recipe", "tensorflow clu ml_collections"),
         ("cod_jax.training.launch", "me2f_jax camo_unet_jax tensorflow"),
     ],
 )

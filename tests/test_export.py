@@ -13,16 +13,16 @@ import numpy as np
 import pytest
 
 import cod_jax
+from cod_jax.backbones import BACKBONES
 from cod_jax.cli import main
 from cod_jax.config import load_config, preprocessing_of, resolved
 from cod_jax.inference import export as exporting
 from cod_jax.inference.export import write_export
 from cod_jax.inference.graphs import GRAPH_FORMATS
 from cod_jax.inference.loading import SavedModel, read_model
-from cod_jax.inference.weight_files import read_weights
 from cod_jax.spec import find_spec
 from cod_jax.training.initialization import describe
-from me2f_jax.backbones import BACKBONES
+from cod_jax.weight_files import read_weights
 from tests import plugin
 from tests.configs import tiny_me2f, tiny_unet
 

@@ -10,8 +10,8 @@ import pytest
 import cod_jax
 from cod_jax.config import from_saved, resolved
 from cod_jax.inference.loading import EXPORT_VERSION
+from cod_jax.storage.run_folder import FORMAT_VERSION, RunFolder
 from cod_jax.training.launch import Trainer
-from cod_jax.training.run_folder import FORMAT_VERSION, RunFolder
 from input_pipeline.splits import TrainingData
 
 FORMATS = Path(__file__).parent / "formats"

@@ -8,10 +8,10 @@ import cod_jax
 from cod_jax import trees
 from cod_jax.config import resolved
 from cod_jax.inference.loading import read_model
+from cod_jax.sharding import data_mesh
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import launch
 from cod_jax.training.launch import Trainer
-from cod_jax.training.run_folder import RunFolder
-from cod_jax.training.step import data_mesh
 from input_pipeline.splits import TrainingData
 from tests.configs import tiny_me2f
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from cod_jax import layers, trees
+from cod_jax.backbones.resnet import Res2NetBlock
 from cod_jax.layers import ConvNorm, SplitPadding
 from cod_jax.layers.attention import multi_head_attention
 from cod_jax.layers.convolution import convolve
 from cod_jax.layers.modules import FOLDED
 from cod_jax.layers.target import compiler_options, tracing_for
-from me2f_jax.backbones.resnet import Res2NetBlock
 from tests import plain_layers as plain
 from tests.plain_layers import Weights, assert_close, noise, variables_for
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from cod_jax import trees
+from cod_jax.backbones.dinov2 import Linear
 from cod_jax.training.initialization import describe
-from me2f_jax.backbones.dinov2 import Linear
 from me2f_jax.modules import BGFM, EEM, MSCA, PPM, RTEM, LocalChannelAttention
 from me2f_jax.neck import Neck
 from me2f_jax.network import ME2FNet

@@ -15,10 +15,11 @@ from cod_jax.inference.export import write_export
 from cod_jax.inference.loading import SavedModel
 from cod_jax.inference.model import Model
 from cod_jax.layers.target import tracing_for
+from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.sharding import data_mesh
 from cod_jax.spec import find_spec, from_fields
 from cod_jax.training.initialization import describe, random_variables
-from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
+from cod_jax.training.step import Objective, TrainState, make_train_step
 from input_pipeline.edges import edge_map
 from input_pipeline.synthetic import scene
 from tests.configs import tiny_me2f, tiny_unet

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from cod_jax.training.muon import ADAM_RMS, scale_by_muon
+from cod_jax.optim.muon import ADAM_RMS, scale_by_muon
 from tests.plain_layers import noise
 
 

@@ -11,9 +11,10 @@ import pytest
 
 from cod_jax import schedules, trees
 from cod_jax.layers import record_attention
+from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.sharding import data_mesh
 from cod_jax.spec import Predictions
-from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
+from cod_jax.training.step import Objective, TrainState, make_train_step
 from input_pipeline.errors import UserError
 from tests.plain_layers import sigmoid
 

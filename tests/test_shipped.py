@@ -10,16 +10,16 @@ from PIL import Image
 
 import cod_jax
 from cod_jax import trees
+from cod_jax.backbones.weights import read_state
 from cod_jax.cli import main
 from cod_jax.config import DATASET_FIELDS, flat_fields, from_saved, resolved
 from cod_jax.inference.export import write_export
 from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_WEIGHTS, SHIPPED_FOLDER, read_model
-from cod_jax.inference.weight_files import read_weights, write_weights
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.launch import Trainer
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.weight_files import read_weights, write_weights
 from input_pipeline.splits import TrainingData
 from input_pipeline.storage import read_json
-from me2f_jax.backbones.weights import read_state
 
 RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cod_jax.__main__ import HUGE_PAGES
-from cod_jax.inference.weight_files import read_weights, write_weights
+from cod_jax.weight_files import read_weights, write_weights
 
 PROGRAM = """
 import os, sys, cod_jax.cli, cod_jax.__main__

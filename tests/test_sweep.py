@@ -11,7 +11,8 @@ import pytest
 from cod_jax.cli import main
 from cod_jax.config import flat_fields, launch_file, load_config
 from cod_jax.metrics import ScoreSheet
-from cod_jax.training import launch, per_gpu
+from cod_jax.sweep import per_gpu
+from cod_jax.training import launch
 from cod_jax.training.loop import Interrupted
 from input_pipeline.errors import UserError
 from tests import plugin

@@ -13,14 +13,15 @@ import pytest
 import cod_jax
 from cod_jax import UserError, trees
 from cod_jax.inference.loading import read_model
+from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.sharding import data_mesh
+from cod_jax.storage.checkpoints import Checkpoints, Progress
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import launch, loop
-from cod_jax.training.checkpoints import Checkpoints, Progress
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
-from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.training.run_folder import RunFolder
-from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step
+from cod_jax.training.step import Objective, TrainState, make_train_step
 from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
 from tests.datasets import write_dataset

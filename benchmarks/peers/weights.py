@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.peers.layers import ConvBN
 from cod_jax import trees
-from me2f_jax.backbones.weights import convert_resnet
+from cod_jax.backbones.weights import convert_resnet
 
 Flat = dict[str, np.ndarray]
 

@@ -12,8 +12,9 @@ from benchmarks.timing.cases import Case
 from benchmarks.timing.jax_side import make_objective
 from benchmarks.timing.torch_side import Loss, make_peer, to_tensors
 from cod_jax.training.initialization import describe
-from cod_jax.training.step import Batch, Objective
+from cod_jax.training.step import Objective
 from cod_jax.trees import Tree
+from input_pipeline.batch_type import Batch
 
 TOLERANCE = 1e-3
 BATCH, SIZE = 4, 112

@@ -12,10 +12,11 @@ from camo_unet_jax import recipe as camo_unet
 from cod_jax import trees
 from cod_jax.inference.folding import fold
 from cod_jax.layers.target import compiler_options
+from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.runtime import compute_dtype, keep_freed_memory
+from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.training.initialization import random_variables
-from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.training.step import Objective, TrainState, batch_sharding, data_mesh, make_train_step, replicated
+from cod_jax.training.step import Objective, TrainState, make_train_step
 from cod_jax.trees import Tree
 from me2f_jax import recipe as me2f
 

@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
 
     from cod_jax.config import parse_overrides
     from cod_jax.report.formats import plain
-    from cod_jax.sweep import Sweep, train_in_turn
-    from cod_jax.training.per_gpu import local_gpus, train_per_gpu
+    from cod_jax.sweep.per_gpu import local_gpus, train_per_gpu
+    from cod_jax.sweep.plan import Sweep, train_in_turn
     from input_pipeline.specs import absolute
 
     gpus = local_gpus() if args.per_gpu else []

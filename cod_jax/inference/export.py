@@ -13,7 +13,6 @@ from cod_jax import trees
 from cod_jax.config import DATASET_FIELDS, flat_fields
 from cod_jax.hub import is_hub_name
 from cod_jax.inference.agreement import Reference
-from cod_jax.inference.export_folder import check_destination, staged
 from cod_jax.inference.graphs import GRAPH_FORMATS, GraphFormat, require_onnx
 from cod_jax.inference.loading import (
     EXPORT_RECORD,
@@ -25,8 +24,9 @@ from cod_jax.inference.loading import (
     read_model,
 )
 from cod_jax.inference.model import Model
-from cod_jax.inference.weight_files import write_weights
 from cod_jax.spec import Weights, find_spec
+from cod_jax.storage.export_folder import check_destination, staged
+from cod_jax.weight_files import write_weights
 from input_pipeline.errors import UserError, log
 from input_pipeline.storage import write_json
 

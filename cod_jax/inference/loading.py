@@ -12,10 +12,10 @@ from cod_jax import trees
 from cod_jax.config import from_saved
 from cod_jax.hub import fetch, is_hub_name
 from cod_jax.inference.model import Model
-from cod_jax.inference.weight_files import read_weights
 from cod_jax.spec import find_spec
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.trees import Tree
+from cod_jax.weight_files import read_weights
 from input_pipeline.errors import UserError
 from input_pipeline.storage import read_json
 
@@ -72,7 +72,7 @@ def read_model(model: Location | None, checkpoint: str | int = "best", backbone:
 
 
 def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
-    from cod_jax.training import checkpoints  # Orbax takes a second to import, which exports do not pay.
+    from cod_jax.storage import checkpoints  # Orbax takes a second to import, which exports do not pay.
 
     record, steps = run.record(), run.steps()
     if not steps:

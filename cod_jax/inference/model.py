@@ -19,8 +19,8 @@ from cod_jax.inference.folding import fold
 from cod_jax.layers import resize_logits
 from cod_jax.layers.modules import ATTENTION
 from cod_jax.layers.target import compiler_options, tracing_for
+from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.spec import find_spec
-from cod_jax.training.step import batch_sharding, data_mesh, replicated
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError
 from input_pipeline.images import Source, read_image

@@ -8,7 +8,7 @@ from pathlib import Path
 from cod_jax.metrics import ScoreSheet
 from cod_jax.report.notes import Notes
 from cod_jax.report.recipes import Recipe
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
 from input_pipeline.layouts import SEPARATOR

@@ -13,8 +13,8 @@ from cod_jax.inference.evaluation import make_sheet, save_sheets, score_images
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
 from cod_jax.inference.pictures import overlay
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import distributed
-from cod_jax.training.run_folder import RunFolder
 from input_pipeline.datasets import Dataset
 from input_pipeline.examples import load_checked
 from input_pipeline.images import write_png

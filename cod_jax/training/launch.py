@@ -13,19 +13,21 @@ from ml_collections import ConfigDict
 from cod_jax import runtime, trees
 from cod_jax.config import flat_fields, from_saved, preprocessing_of, resolved
 from cod_jax.console import progress_bar, track
-from cod_jax.inference.weight_files import read_weights, write_weights
+from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.sharding import data_mesh, replicated
 from cod_jax.spec import find_spec, from_fields
-from cod_jax.training import checkpoints, distributed
+from cod_jax.storage import checkpoints
+from cod_jax.storage.run_folder import RunFolder
+from cod_jax.training import distributed
 from cod_jax.training.features import cache_features
 from cod_jax.training.final_test import check_readable, final_test
 from cod_jax.training.initialization import describe
 from cod_jax.training.loop import Loop, Plan, validate
 from cod_jax.training.monitor import Monitor, tensorboard_writer
-from cod_jax.training.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.training.run_folder import RunFolder
-from cod_jax.training.step import Objective, TrainState, data_mesh, make_train_step, make_validation_step, replicated
+from cod_jax.training.step import Objective, TrainState, make_train_step, make_validation_step
 from cod_jax.training.weights import split_frozen, starting_variables
 from cod_jax.trees import Tree
+from cod_jax.weight_files import read_weights, write_weights
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batches import Batches

@@ -9,11 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from cod_jax.training.checkpoints import Checkpoints, Progress
+from cod_jax.sharding import batch_sharding
+from cod_jax.storage.checkpoints import Checkpoints, Progress
 from cod_jax.training.distributed import stop_requests
 from cod_jax.training.monitor import SCORES, Monitor, average
-from cod_jax.training.step import NO_BAD_STEP, Batch, TrainState, batch_sharding
+from cod_jax.training.step import NO_BAD_STEP, TrainState
 from cod_jax.trees import Tree
+from input_pipeline.batch_type import Batch
 from input_pipeline.errors import UserError, log
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from clu import metrics
 from rich.progress import Progress as Bar
 
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.distributed import is_primary
-from cod_jax.training.run_folder import RunFolder
 from input_pipeline.errors import log
 from input_pipeline.storage import write_json
 from input_pipeline.tf_data import import_tensorflow

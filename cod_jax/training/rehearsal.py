@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 from cod_jax import runtime
 from cod_jax.config import preprocessing_of
 from cod_jax.layers.target import tracing_for
+from cod_jax.optim.optimizer import OptimizerSettings
 from cod_jax.spec import find_spec, from_fields
-from cod_jax.training.optimizer import OptimizerSettings
 from input_pipeline.augmentation import Augmentation
 
 

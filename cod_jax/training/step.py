@@ -8,20 +8,18 @@ import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax.traverse_util import flatten_dict
 from jax import Array
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
 from cod_jax import schedules, trees
 from cod_jax.layers.modules import ATTENTION
 from cod_jax.layers.target import compiler_options
+from cod_jax.sharding import batch_sharding, replicated
 from cod_jax.spec import Path, Predictions
 from cod_jax.trees import Tree
-
-Batch = Mapping[str, Any]
-"""uint8 "image" (N, H, W, C), "mask" and "edge" (N, H, W); and "features" when a frozen encoder's are cached."""
+from input_pipeline.batch_type import Batch
 
 NO_BAD_STEP = -1
 
@@ -57,20 +55,6 @@ class TrainState(flax.struct.PyTreeNode):
     @property
     def variables(self) -> Tree:
         return {"params": self.params, "batch_stats": self.batch_stats}
-
-
-def data_mesh(devices: Any = None) -> Mesh:
-    """One axis, "data", over all devices, ordered so that each process holds a contiguous share of a batch."""
-    devices = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
-    return Mesh(np.array(devices), ("data",), axis_types=(AxisType.Auto,))
-
-
-def replicated(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec())
-
-
-def batch_sharding(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec("data"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import flax.linen as nn
 
+from cod_jax.backbones.dinov2 import DINOv2
+from cod_jax.backbones.resnet import BasicBlock, Bottleneck, Res2NetBlock, ResNet
 from input_pipeline.errors import UserError
-from me2f_jax.backbones.dinov2 import DINOv2
-from me2f_jax.backbones.resnet import BasicBlock, Bottleneck, Res2NetBlock, ResNet
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "res2net50": functools.partial(ResNet, Res2NetBlock, (3, 4, 6, 3), deep_stem=True),

@@ -9,7 +9,7 @@ from typing import Any
 
 from cod_jax.inference.graphs import GRAPH_FORMATS
 from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_WEIGHTS
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
 from input_pipeline.storage import read_json, write_json

@@ -19,7 +19,7 @@ from cod_jax.config import flat_fields, from_saved
 from input_pipeline.errors import UserError, log
 
 if TYPE_CHECKING:
-    from cod_jax.sweep import SweepRun
+    from cod_jax.sweep.plan import SweepRun
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _POLL_SECONDS = 0.2

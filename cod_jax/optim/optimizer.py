@@ -10,8 +10,8 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cod_jax import schedules
+from cod_jax.optim.muon import scale_by_muon
 from cod_jax.spec import Path
-from cod_jax.training.muon import scale_by_muon
 from input_pipeline.errors import UserError
 
 KINDS = {"adam": optax.scale_by_adam, "muon": scale_by_muon}

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from cod_jax.training.run_folder import RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.step import TrainState
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError

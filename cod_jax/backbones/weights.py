@@ -10,11 +10,11 @@ import numpy as np
 from safetensors import SafetensorError
 
 from cod_jax import trees
+from cod_jax.backbones import is_transformer, make_backbone
 from cod_jax.hub import fetch, is_hub_name
-from cod_jax.inference.weight_files import load_aligned
 from cod_jax.spec import Weights
+from cod_jax.weight_files import load_aligned
 from input_pipeline.errors import UserError
-from me2f_jax.backbones import is_transformer, make_backbone
 
 _LOCAL_FILE_HINT = "Give a local copy with --config.model.pretrained=FILE (train) or --backbone=FILE (other commands)."
 

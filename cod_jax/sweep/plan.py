@@ -16,8 +16,8 @@ from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.score_tables import main_table
 from cod_jax.report.table import Table
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.rehearsal import rehearse
-from cod_jax.training.run_folder import RunFolder
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_junk

@@ -1,0 +1,1 @@
+"""Sweeps: variants and seeds, their folder, and one run for each GPU."""
