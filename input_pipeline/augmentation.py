@@ -5,6 +5,8 @@ import dataclasses
 import cv2
 import numpy as np
 
+from input_pipeline.settings import setting
+
 _FLIP_CODES = {1: 1, 2: 0, 3: -1}
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -28,10 +30,10 @@ class Augmentation:
 
     flip: bool = True
     vertical_flip: bool = False
-    translate: float = 0.0
-    rotate: float = 0.0
-    scale: float = 0.0
-    color: float = 0.0
+    translate: float = setting(0.0, at_least=0, at_most=1)
+    rotate: float = setting(0.0, at_least=0, at_most=360)
+    scale: float = setting(0.0, at_least=0, at_most=10)
+    color: float = setting(0.0, at_least=0, at_most=1)
 
     @property
     def only_flips(self) -> bool:

@@ -1,7 +1,7 @@
 """Batches of image, mask and edge. Each is a pure function of seed and step, so a resumed run needs no input state."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from input_pipeline.augmentation import Augmentation
 from input_pipeline.batch_type import Batch
 from input_pipeline.edges import edge_map
 from input_pipeline.examples import Example
+from input_pipeline.parallel import thread_map
 
 _SHUFFLE, _AUGMENT = 0, 1
 
@@ -64,3 +65,8 @@ class Batches:
         if features:
             batch["features"] = tuple(np.stack(level) for level in zip(*features, strict=True))
         return batch
+
+
+def stream(batches: Batches, steps: range) -> Generator[Batch, None, None]:
+    """The batches at these steps, made ahead on threads. It equals `tf_data.stream`, and needs no TensorFlow."""
+    yield from thread_map(batches.__getitem__, steps)

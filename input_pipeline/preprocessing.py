@@ -14,27 +14,29 @@ class Preprocessing:
     """Part of a saved model, so prediction repeats what training did.
 
     Attributes:
-        size: The side of the network's square input.
-        keep_aspect: Whether the photo is padded with black to a square, or squashed to one.
+        size: The height and width of the network's input, or one number for both.
+        keep_aspect: Whether the photo is padded with black to that shape, or squashed to it.
         grayscale: Whether the network sees one channel.
         relight_shadows: Whether shadows are found and brightened.
     """
 
-    size: int
+    size: int | tuple[int, int]
     keep_aspect: bool = False
     grayscale: bool = False
     relight_shadows: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, 1 if self.grayscale else 3
+        height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
+        return height, width, 1 if self.grayscale else 3
 
     def _window(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
         """Where a photo of this shape lies in the input."""
-        height, width = (max(1, round(side * self.size / max(shape[:2]))) for side in shape[:2])
-        if not self.keep_aspect:
-            height = width = self.size
-        top, left = (self.size - height) // 2, (self.size - width) // 2
+        height, width = size = self.shape[:2]
+        if self.keep_aspect:
+            filled = 0 if shape[0] * width >= shape[1] * height else 1  # The axis that needs no padding.
+            height, width = (max(1, round(side * size[filled] / shape[filled])) for side in shape[:2])
+        top, left = (size[0] - height) // 2, (size[1] - width) // 2
         return slice(top, top + height), slice(left, left + width)
 
     def image(self, image: np.ndarray) -> np.ndarray:
@@ -48,14 +50,14 @@ class Preprocessing:
         return result
 
     def mask(self, mask: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-        """A boolean mask, at any size -> uint8 (size, size) coverage, in line with its image."""
+        """A boolean mask, at any size -> uint8 coverage at the input's size, in line with its image."""
         result = np.zeros(self.shape[:2], np.uint8)
         window = result[self._window(image_shape)]
         window[:] = _resample(mask.astype(np.uint8) * 255, window.shape)
         return result
 
     def restore(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-        """A float32 (size, size) map, with the padding cut off, at the photo's size."""
+        """A float32 map at the input's size -> one at the photo's size, with the padding cut off."""
         return cv2.resize(values[self._window(image_shape)], image_shape[1::-1], interpolation=cv2.INTER_LINEAR)
 
     def probability(self, logits: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:

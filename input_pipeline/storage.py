@@ -12,15 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from input_pipeline.errors import UserError, log
+from input_pipeline.paths import writable_path
 
 CACHE_VARIABLE = "COD_JAX_CACHE"
 
 
-def cache_folder(name: str) -> Path:
-    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("cod-jax")).expanduser().absolute() / name
+def cache_folder(name: str = "") -> Path:
+    """A folder in the cache, or the cache's own. It is not created."""
+    if chosen := os.environ.get(CACHE_VARIABLE):
+        return writable_path(chosen, CACHE_VARIABLE) / name
+    import platformdirs  # A bare machine that sets the variable does without it.
+
+    return Path(platformdirs.user_cache_dir("cod-jax"), name)
 
 
 def cache_key(*parts: Any) -> str:
@@ -50,7 +55,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.", path) from None
 
 
 class RecordFile:
