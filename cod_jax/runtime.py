@@ -1,16 +1,91 @@
-"""Process-wide settings that make JAX fast, applied when a model is first trained or loaded."""
+"""How networks are compiled and where they run: precision, compiler options, and the cache of compiled programs."""
 
+import contextlib
 import ctypes
 import functools
+import glob
+import os
 import platform
+import sysconfig
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from input_pipeline.errors import UserError
+from cod_jax.layers.target import target
+from input_pipeline.errors import UserError, log
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+GPU_OPTIONS: dict[str, Any] = {
+    # Tuning each element-wise kernel takes minutes for ME2FNet, and mostly picks the default.
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+    "xla_gpu_enable_triton_gemm": False,
+    # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
+    "xla_gpu_autotune_level": 3,
+}
+# The default order favours concurrency, and keeps far more buffers alive.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+if sysconfig.get_platform() == "linux-x86_64":
+    # XLA's default, less convolutions. Here Eigen's run on oneDNN, up to 1.7 times as fast as YNNPACK's in JAX 0.10.
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    )
+
+
+def compiler_options() -> dict[str, Any]:
+    """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
+    options: dict[str, Any] = {"gpu": GPU_OPTIONS, "cpu": _CPU_OPTIONS}.get(target().platform, {})
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def compute_dtype(name: str = "auto") -> Any:
+    """The dtype of activations: "auto" is bfloat16 on the accelerators that compute in it, and otherwise float32."""
+    if name not in ("auto", "float32", "bfloat16"):
+        raise UserError(f"dtype is {name!r}; choose auto, float32 or bfloat16.")
+    if name == "auto":
+        name = "bfloat16" if target().has_bfloat16 else "float32"
+    return jnp.dtype(name)
+
+
+def jit(function: Callable[..., Any], dtype: Any, **options: Any) -> Any:
+    """`jax.jit` of a network that computes in `dtype`, with our compiler options.
+
+    Left alone, a GPU rounds the operands of float32 products to TF32, and a TPU to bfloat16.
+    """
+    rounds = jnp.dtype(dtype) == jnp.float32 and target().platform in ("gpu", "tpu")
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest") if rounds else contextlib.nullcontext():
+            return function(*args, **kwargs)
+
+    return jax.jit(traced, compiler_options=compiler_options(), **options)
+
+
+def host_device() -> Any:
+    """The CPU, for small work that should not queue on an accelerator, unless `JAX_PLATFORMS` leaves it out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
+def warn_of_unused_gpu() -> None:
+    """Says so if the machine has an NVIDIA GPU that JAX cannot use, and the user has not asked for the CPU."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    chose_cpu = is_hidden or (jax.config.jax_platforms or "").startswith("cpu")  # type: ignore[attr-defined]
+    if target().platform == "cpu" and not chose_cpu and _gpu_device_files():
+        log.warning(
+            "This machine has an NVIDIA GPU, but JAX cannot use it, so this runs on the CPU.\n"
+            'Install with pip install ".[cuda]", or ".[cuda12]" for a V100 or a driver below 580.'
+        )
+
+
+def _gpu_device_files() -> list[str]:
+    """Linux's, and the driver's library under WSL."""
+    return glob.glob("/dev/nvidia[0-9]*") + glob.glob("/usr/lib/wsl/lib/libcuda.so*")
 
 
 def keep_freed_memory() -> None:
@@ -32,15 +107,9 @@ def prepare_process() -> None:
     from input_pipeline.storage import cache_folder  # It needs platformdirs, which the step benchmark does without.
 
     keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
+    # leave the others waiting for its share.
+    shares_tuning = target().platform == "gpu" and jax.process_count() > 1
+    if jax.config.jax_compilation_cache_dir is None and not shares_tuning:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def compute_dtype(name: str = "auto") -> Any:
-    """The dtype of activations: "auto" is bfloat16 on GPU and TPU, and float32 on CPU."""
-    if name not in ("auto", "float32", "bfloat16"):
-        raise UserError(f"dtype is {name!r}; choose auto, float32 or bfloat16.")
-    if name == "auto":
-        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(name)

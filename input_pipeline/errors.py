@@ -15,4 +15,4 @@ class UserError(ValueError):
 
     def __init__(self, message: str, *paths: str | os.PathLike[str]) -> None:
         super().__init__(message)
-        self.paths = tuple(map(os.fspath, paths))
+        self.paths = tuple(os.fspath(path) for path in paths)

@@ -13,7 +13,8 @@ from cod_jax.layers import ConvNorm, SplitPadding
 from cod_jax.layers.attention import multi_head_attention
 from cod_jax.layers.convolution import convolve
 from cod_jax.layers.modules import FOLDED
-from cod_jax.layers.target import compiler_options, tracing_for
+from cod_jax.layers.target import tracing_for
+from cod_jax.runtime import compiler_options
 from tests import plain_layers as plain
 from tests.plain_layers import Weights, assert_close, noise, variables_for
 
@@ -122,12 +123,14 @@ def test_resize_logits():
     check(lambda x: layers.resize_logits(x, (12, 7)), lambda x: plain.resize(x, (12, 7))[..., 0], noise(2, 3, 5, 1))
 
 
-def test_attention():
+@pytest.mark.parametrize("keys", [6, 3, 12])
+def test_attention(keys):
     def statement(*inputs):
         heads = zip(*(np.split(x.astype(float), 3, -1) for x in inputs), strict=True)
         return plain.cat(*(plain.softmax(q @ k.swapaxes(1, 2) / np.sqrt(4)) @ v for q, k, v in heads))
 
-    check(functools.partial(multi_head_attention, heads=3), statement, *(noise(2, 5, 12, seed=s) for s in (3, 4, 5)))
+    inputs = noise(2, 6, 12, seed=3), noise(2, keys, 12, seed=4), noise(2, keys, 12, seed=5)
+    check(functools.partial(multi_head_attention, heads=3), statement, *inputs)
 
 
 def check_module(module, statement, x, train):
@@ -189,10 +192,9 @@ def test_folded_and_padded_weights_need_no_others():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_xla_knows_our_compiler_options(backend, monkeypatch):
+def test_xla_knows_our_compiler_options(backend):
     """Every backend parses all options, so a CPU finds a name that an upgrade of JAX has dropped."""
-    with monkeypatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: backend)
+    with tracing_for(backend):
         options = compiler_options()
     assert options
     assert jax.jit(jnp.negative, compiler_options=options)(1.0) == -1

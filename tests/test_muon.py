@@ -24,6 +24,6 @@ def test_a_kernels_update_keeps_its_directions_and_levels_their_sizes(shape):
 
 
 def test_vectors_tables_and_narrow_kernels_take_adams_step():
-    gradients = {"bias": noise(8), "positions": noise(8, 8), "head": {"kernel": noise(1, 1, 8, 1)}}
+    gradients = {"bias": noise(8), "positions": noise(8, 8), "head/kernel": noise(1, 1, 8, 1)}
     for found, gradient in zip(*map(jax.tree.leaves, (first_update(gradients), gradients)), strict=True):
         np.testing.assert_allclose(found, np.sign(gradient), atol=1e-3)

@@ -11,11 +11,13 @@ import pytest
 
 from cod_jax import schedules, trees
 from cod_jax.layers import record_attention
-from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
+from cod_jax.optim.optimizer import Optimizer, OptimizerSettings, make_optimizer
+from cod_jax.optim.packing import Packing
 from cod_jax.sharding import data_mesh
 from cod_jax.spec import Predictions
-from cod_jax.training.step import Objective, TrainState, make_train_step
-from input_pipeline.errors import UserError
+from cod_jax.training.objective import Objective
+from cod_jax.training.state import TrainState
+from cod_jax.training.step import make_train_step
 from tests.plain_layers import sigmoid
 
 PARAMS = {name: {"kernel": np.zeros((1, 1), np.float32)} for name in ("conv0", "conv1", "conv2", "gate1")}
@@ -29,11 +31,15 @@ def depth(path):
 def rates_of(optimizer, attention):
     """How far each module's parameter moves in each step. Under a constant gradient Adam's own step is 1."""
 
-    def step(state, gate):
-        updates, state = optimizer.update(jax.tree.map(np.ones_like, PARAMS), state, PARAMS, attention={1: gate})
-        return state, {name: -module["kernel"][0, 0] for name, module in optax.apply_updates(PARAMS, updates).items()}
+    transform, packing = optimizer.transform, optimizer.packing
+    params, ones = packing.pack(PARAMS), packing.pack(jax.tree.map(np.ones_like, PARAMS))
 
-    run = jax.jit(lambda gates: jax.lax.scan(step, optimizer.init(PARAMS), gates)[1])
+    def step(state, gate):
+        updates, state = transform.update(ones, state, params, attention={1: gate})
+        moved = packing.unpack(optax.apply_updates(params, updates))
+        return state, {name: -module["kernel"][0, 0] for name, module in moved.items()}
+
+    run = jax.jit(lambda gates: jax.lax.scan(step, transform.init(params), gates)[1])
     return {name: rates.tolist() for name, rates in run(np.array(attention, np.float32)).items()}
 
 
@@ -48,7 +54,8 @@ def close_to(*rates):
 def by_hand():
     rates = {f"conv{level}": schedules.scale_by_rate(schedules.triangular_cycle(1, 5, 1, level)) for level in range(3)}
     rates["gate1"] = schedules.scale_by_rate(schedules.triangular_cycle(1, 5, 1, 1))
-    return schedules.by_group(rates, {name: {"kernel": name} for name in PARAMS})
+    labels = {f"{name}/kernel": name for name in PARAMS}
+    return Optimizer(schedules.by_group(rates, labels), Packing.of(PARAMS, lambda name, _: name))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +132,7 @@ def test_live_activations_set_the_rate_in_the_training_step():
         batch = {"image": image, "mask": image[..., 0], "edge": image[..., 0]}
         state, scalars = step(TrainState.create({"params": params}, optimizer), {}, batch)
         expected = 1 + 0.5 * (sigmoid(level / 255) + sigmoid(2 * level / 255))
-        assert [-float(bias[0]) for bias in trees.flatten(state.params).values()] == close_to(expected, expected)
+        assert [-float(bias[0]) for bias in trees.flatten(state.to_host()[0]).values()] == close_to(expected, expected)
         assert float(scalars["rate/attention_1"]) == pytest.approx(expected)
 
 
@@ -138,11 +145,6 @@ def test_a_parameter_in_no_group_is_an_error(label):
 def test_a_parameter_with_no_depth_is_an_error():
     with pytest.raises(ValueError, match="gate1/kernel is in no group"):
         make_optimizer(OptimizerSettings(), 4, PARAMS, lambda path: None if path[0] == "gate1" else 0)
-
-
-def test_an_unknown_schedule_names_the_choices():
-    with pytest.raises(UserError, match="cyclic_cosine"):
-        OptimizerSettings(schedule="linear")
 
 
 def test_the_docstring_example_runs():

@@ -62,7 +62,7 @@ class Res2NetBlock(_Block):
 def _branch_pool(x: Array, stride: int) -> Array:
     """3x3 mean that counts the padding."""
     padding = ((1, 1), (1, 1))
-    if target() == "plain":  # jax2onnx drops a pool's own padding.
+    if target().platform == "plain":  # jax2onnx drops a pool's own padding.
         x, padding = jnp.pad(x, [(0, 0), *padding, (0, 0)]), ((0, 0), (0, 0))
     mean = nn.avg_pool(x.astype(jnp.float32), window_shape=(3, 3), strides=(stride, stride), padding=padding)
     return mean.astype(x.dtype)

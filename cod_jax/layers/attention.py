@@ -1,20 +1,25 @@
 """Multi-head attention, in the form that is fastest on each platform."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
 
 from cod_jax.layers.target import target
+from cod_jax.sharding import DATA
+
+_cudnn_attention = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
 
 
 def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> Array:
-    """softmax(Q K^T / sqrt(d)) V for each head. All are (N, tokens, heads * d)."""
+    """softmax(Q K^T / sqrt(d)) V for each head. Each is (N, tokens, heads * d), with any number of keys."""
     shape = query.shape
-    query, key, value = (x.reshape(-1, shape[1], heads, shape[2] // heads) for x in (query, key, value))
-    if query.dtype == jnp.bfloat16 and _has_flash_attention():
-        return _flash_attention(query, key, value).reshape(shape)
+    query, key, value = (x.reshape(-1, x.shape[1], heads, x.shape[2] // heads) for x in (query, key, value))
+    if query.dtype == jnp.bfloat16 and target().has_flash_attention:
+        return _on_each_device(query, key, value).reshape(shape)
     query = query * query.shape[-1] ** -0.5
     return _attend(query.swapaxes(1, 2), key.transpose(0, 2, 3, 1), value.swapaxes(1, 2)).swapaxes(1, 2).reshape(shape)
 
@@ -26,17 +31,35 @@ def _attend(query: Array, transposed_key: Array, value: Array) -> Array:
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
 
 
+def _on_each_device(query: Array, key: Array, value: Array) -> Array:
+    """JAX's own way to share cuDNN's attention out is a Python callback, which no compile cache can hold."""
+    mesh = jax.typeof(query).sharding.mesh
+    if mesh.size <= 1 or DATA not in mesh.auto_axes:
+        return _flash_attention(query, key, value)
+    share = PartitionSpec(DATA)
+    return jax.shard_map(_flash_attention, mesh=mesh, in_specs=share, out_specs=share, check_vma=False)(
+        query, key, value
+    )
+
+
+@jax.custom_vjp
 def _flash_attention(query: Array, key: Array, value: Array) -> Array:
-    attend = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
-    batch, tokens = query.shape[:2]
-    if tokens % 2 == 0:
-        return attend(query, key, value)
-    # cuDNN's gradient needs an even length, so one masked token is added.
-    padded = (jnp.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)]) for x in (query, key, value))
-    lengths = jnp.full(batch, tokens, jnp.int32)
-    return attend(*padded, query_seq_lengths=lengths, key_value_seq_lengths=lengths)[:, :tokens]
+    """Only cuDNN's gradient needs even lengths, so a frozen backbone pads nothing."""
+    return _cudnn_attention(query, key, value)
 
 
-def _has_flash_attention() -> bool:
-    device = jax.local_devices()[0]
-    return target() == "gpu" and "NVIDIA" in device.device_kind and float(device.compute_capability) >= 8
+def _with_even_lengths(query: Array, key: Array, value: Array) -> Array:
+    """An odd sequence gets one masked token more."""
+    batch, queries, keys = query.shape[0], query.shape[1], key.shape[1]
+    if queries % 2 == keys % 2 == 0:
+        return _cudnn_attention(query, key, value)
+    padded = (jnp.pad(x, [(0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0)]) for x in (query, key, value))
+    query_lengths, key_lengths = (jnp.full(batch, count, jnp.int32) for count in (queries, keys))
+    return _cudnn_attention(*padded, query_seq_lengths=query_lengths, key_value_seq_lengths=key_lengths)[:, :queries]
+
+
+def _backward(pull_back: Any, grad: Array) -> Any:
+    return pull_back(grad)
+
+
+_flash_attention.defvjp(functools.partial(jax.vjp, _with_even_lengths), _backward)

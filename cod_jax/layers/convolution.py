@@ -14,16 +14,16 @@ TENSOR_CORE_CHANNELS = 8
 
 def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
     """(N, H, W, C) with an odd-sized (kh, kw, C, F) kernel -> (N, ceil(H / stride), ceil(W / stride), F)."""
-    if target() == "plain":
+    if target().platform == "plain":
         return plain_convolve(x, kernel, stride, dilation)
-    if kernel.shape[:2] == (1, 1) and (target() == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1):
+    if kernel.shape[:2] == (1, 1) and (target().platform == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1):
         x = x[:, ::stride, ::stride]
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
     if kernel.shape[2:] == (2, 1) and stride == dilation == 1:
         return _convolve_rows(x, kernel)
-    if target() == "cpu":
+    if target().platform == "cpu":
         return convolve_on_cpu(x, kernel, stride, dilation)
-    if target() == "gpu" and x.shape[-1] < TENSOR_CORE_CHANNELS:
+    if target().platform == "gpu" and x.shape[-1] < TENSOR_CORE_CHANNELS:
         extra = (0, TENSOR_CORE_CHANNELS - x.shape[-1])
         x = jnp.pad(x, [(0, 0), (0, 0), (0, 0), extra])
         kernel = jnp.pad(kernel, [(0, 0), (0, 0), extra, (0, 0)])

@@ -12,7 +12,7 @@ from jax import Array
 
 from cod_jax.layers.convolution import TENSOR_CORE_CHANNELS, convolve
 from cod_jax.layers.initializers import kernel_init, parameter
-from cod_jax.layers.target import target
+from cod_jax.layers.target import kernel_order, target
 
 MOMENTUM = 0.9
 EPSILON = 1e-5
@@ -33,7 +33,7 @@ def record_attention(module: nn.Module, gate: Array) -> Array:
 
 def folded(module: nn.Module, compute: Callable[[], tuple[Array, Array]]) -> tuple[Array, Array]:
     """A kernel and bias as inference needs them. `compute` runs once per loaded model, not once per batch."""
-    order = (3, 0, 1, 2) if target() == "gpu" else (0, 1, 2, 3)  # Stored in cuDNN's layout, it needs no copy.
+    order = kernel_order()
     if module.has_variable(FOLDED, "weights"):
         stored: tuple[Array, Array] = module.get_variable(FOLDED, "weights")
         return stored[0].transpose(np.argsort(order)), stored[1]
@@ -83,7 +83,7 @@ class SplitPadding:
 
     @property
     def padded(self) -> int:
-        multiple = TENSOR_CORE_CHANNELS if target() == "gpu" else 1
+        multiple = TENSOR_CORE_CHANNELS if target().platform == "gpu" else 1
         return math.ceil(self.width / multiple) * multiple
 
     def pad(self, x: Array, axis: int, splits: int) -> Array:

@@ -50,14 +50,14 @@ def _largest_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tu
 
 def max_pool_2x2(x: Array) -> Array:
     """Stride 2, no padding: an odd last row or column is dropped."""
-    if target() == "plain":
+    if target().platform == "plain":
         return nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))
     return _max_pool(x, 2)
 
 
 def max_pool_3x3(x: Array) -> Array:
     """Stride 2, padding 1."""
-    if target() == "plain":
+    if target().platform == "plain":
         # jax2onnx drops a pool's own padding.
         padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
         return nn.max_pool(padded, window_shape=(3, 3), strides=(2, 2))

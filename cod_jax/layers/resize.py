@@ -13,7 +13,7 @@ def resize(x: Array, size: tuple[int, ...]) -> Array:
         old = x.shape[axis]
         if new == old:
             continue
-        if new % old == 0 and target() != "plain":
+        if new % old == 0 and target().platform != "plain":
             x = _upsample(x, axis, new // old)
         else:
             x = mix_axis(x, axis, _interpolation_matrix(old, new))

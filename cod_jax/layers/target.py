@@ -1,51 +1,67 @@
 """Which hardware the layers are being traced for.
 
-A layer may pick the form of its equation that is fastest there. Every form is correct on every platform.
+A layer may pick the form of its equation that is fastest there. Layers and compiler options ask `target()`, and never
+the machine, so a step can be compiled for a GPU that is not there.
 """
 
 import contextlib
-import os
-import sysconfig
+import dataclasses
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import jax
 
-_override: ContextVar[str | None] = ContextVar("target", default=None)
 
-_GPU_OPTIONS: dict[str, Any] = {
-    # Tuning each element-wise kernel takes minutes for ME2FNet, and mostly picks the default.
-    "xla_gpu_experimental_enable_fusion_autotuner": False,
-    "xla_gpu_enable_triton_gemm": False,
-    # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
-    "xla_gpu_autotune_level": 3,
-}
-# The default order favours concurrency, and keeps far more buffers alive.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-if sysconfig.get_platform() == "linux-x86_64":
-    # XLA's default, less convolutions. Here Eigen's run on oneDNN, up to 1.7 times as fast as YNNPACK's in JAX 0.10.
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-    )
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A kind of device.
+
+    Attributes:
+        platform: "cpu", "gpu", "tpu", or "plain": textbook operations only, for exporters and tests.
+        compute_capability: An NVIDIA GPU's, such as 9.0 for an H100, and otherwise 0.
+    """
+
+    platform: str
+    compute_capability: float = 0.0
+
+    @property
+    def has_flash_attention(self) -> bool:
+        return self.compute_capability >= 8
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Before Ampere, XLA converts bfloat16 back to float32, which would cost precision and gain nothing."""
+        return self.platform == "tpu" or self.compute_capability >= 8
 
 
-def target() -> str:
-    """One of "cpu", "gpu", "tpu", or "plain": textbook operations only, for exporters and tests."""
-    return _override.get() or jax.default_backend()
+_override: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+def target() -> Target:
+    """The device that JAX computes on, unless `tracing_for` has named another."""
+    if chosen := _override.get():
+        return chosen
+    device = jax.local_devices()[0]
+    is_nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version
+    return Target(device.platform, float(device.compute_capability) if is_nvidia else 0.0)
+
+
+def kernel_order() -> tuple[int, ...]:
+    """The order in which to store a kernel's (height, width, in, out) axes. In cuDNN's, it needs no transposing."""
+    return (3, 0, 1, 2) if target().platform == "gpu" else (0, 1, 2, 3)
 
 
 @contextlib.contextmanager
-def tracing_for(name: str) -> Iterator[None]:
+def tracing_for(chosen: Target | str) -> Iterator[None]:
     """Overrides `target()`. `jax.jit` does not key its cache on this, so trace a fresh function inside."""
-    token = _override.set(name)
+    token = _override.set(Target(chosen) if isinstance(chosen, str) else chosen)
     try:
         yield
     finally:
         _override.reset(token)
 
 
-def compiler_options() -> dict[str, Any]:
-    """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
-    options: dict[str, Any] = {"gpu": _GPU_OPTIONS, "cpu": _CPU_OPTIONS}.get(jax.default_backend(), {})
-    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+def compiler_options() -> dict:
+    from cod_jax import runtime
+
+    return runtime.compiler_options()

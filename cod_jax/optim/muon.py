@@ -1,42 +1,35 @@
 """Muon (Jordan et al., 2024): momentum, with each kernel's update made nearly orthogonal."""
 
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 import optax
 from jax import Array
 
-MOMENTUM = 0.95
-NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-ITERATIONS = 5
 ADAM_RMS = 0.2
 """The typical size of Adam's updates (Liu et al., 2025). Matching it lets both share one learning rate."""
 NARROWEST = 4
 
 
-def _orthogonal(update: Array) -> Array:
-    x = update.reshape(-1, update.shape[-1])
-    is_tall = x.shape[0] > x.shape[1]
-    x = (x.T if is_tall else x) / (jnp.linalg.norm(x) + 1e-12)
-    a, b, c = NEWTON_SCHULZ
-
-    def iterate(_: int, x: Array) -> Array:
-        gram = x @ x.T
-        return a * x + (b * gram + c * gram @ gram) @ x
-
-    x = jax.lax.fori_loop(0, ITERATIONS, iterate, x) * ADAM_RMS * x.shape[1] ** 0.5
-    return (x.T if is_tall else x).reshape(update.shape)
+def is_matrix(name: str, param: Any) -> bool:
+    """Whether Muon takes the parameter of this flat name."""
+    return name.rpartition("/")[2] == "kernel" and min(param.shape[-1], param.size // param.shape[-1]) >= NARROWEST
 
 
 def scale_by_muon() -> optax.GradientTransformation:
-    """Muon for kernels, and Adam for all else. Unlike `optax.contrib.muon` it leaves the rates to our schedules."""
+    """Muon for kernels and Adam for all else, by flat name. Unlike `optax.contrib.muon`, it applies no rate."""
 
-    def label(path: tuple[jax.tree_util.DictKey, ...], param: Array) -> str:
-        is_matrix = path[-1].key == "kernel" and min(param.shape[-1], param.size // param.shape[-1]) >= NARROWEST
-        return "muon" if is_matrix else "adam"
+    def axes(kernel: Array) -> Any:
+        return optax.contrib.MuonDimensionNumbers(tuple(range(kernel.ndim - 1)), kernel.ndim - 1)
+
+    def to_adams_size(update: Array, _: Any) -> Array:
+        return update * ADAM_RMS * max(update.shape[-1], update.size // update.shape[-1]) ** 0.5
 
     muon = optax.chain(
-        optax.trace(MOMENTUM, nesterov=True), optax.stateless_with_tree_map(lambda update, _: _orthogonal(update))
+        optax.contrib.scale_by_muon(weight_dimension_numbers=lambda kernels: jax.tree.map(axes, kernels)),
+        optax.stateless_with_tree_map(to_adams_size),
     )
     return optax.partition(
-        {"muon": muon, "adam": optax.scale_by_adam()}, lambda params: jax.tree.map_with_path(label, params)
+        {"muon": muon, "adam": optax.scale_by_adam()},
+        lambda params: {name: "muon" if is_matrix(name, param) else "adam" for name, param in params.items()},
     )

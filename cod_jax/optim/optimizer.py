@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optax
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cod_jax import schedules
-from cod_jax.optim.muon import scale_by_muon
-from cod_jax.spec import Path
-from input_pipeline.errors import UserError
+from cod_jax.optim.muon import is_matrix, scale_by_muon
+from cod_jax.optim.packing import Packing
+from input_pipeline.settings import setting
+
+Path = tuple[str, ...]
 
 KINDS = {"adam": optax.scale_by_adam, "muon": scale_by_muon}
 SCHEDULES = ("constant", "polynomial", "cosine", "cyclic", "cyclic_cosine")
@@ -23,28 +23,30 @@ POLYNOMIAL_POWER = 0.9
 class OptimizerSettings:
     """The config's `optimizer` fields; docs/training.md explains each."""
 
-    kind: str = "adam"
-    learning_rate: float = 1e-3
-    min_rate: float = 0.0
-    schedule: str = "constant"
-    warmup_steps: int = 0
-    depth_scale: float = 1.0
-    cycle_steps: int = 10
+    kind: str = setting("adam", choices=tuple(KINDS))
+    learning_rate: float = setting(1e-3, at_least=0)
+    min_rate: float = setting(0.0, at_least=0)
+    schedule: str = setting("constant", choices=SCHEDULES)
+    warmup_steps: int = setting(0, at_least=0)
+    depth_scale: float = setting(1.0, at_least=0)
+    cycle_steps: int = setting(10, at_least=1)
     attention_schedule: bool = False
-    attention_weight: float = 0.5
-    attention_decay: float = 5e-4
-    weight_decay: float = 0.0
-    clip_value: float = 0.0
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise UserError(f"optimizer.kind is {self.kind!r}; choose {' or '.join(KINDS)}.")
-        if self.schedule not in SCHEDULES:
-            raise UserError(f"optimizer.schedule is {self.schedule!r}; choose one of {', '.join(SCHEDULES)}.")
+    attention_weight: float = setting(0.5, at_least=0)
+    attention_decay: float = setting(5e-4, at_least=0)
+    weight_decay: float = setting(0.0, at_least=0)
+    clip_value: float = setting(0.0, at_least=0)
 
     def cycle_length(self, depth: int) -> int:
         """The steps in one cycle of the rate at this depth, or 0 if it has none."""
         return 2 * self.cycle_steps * 2**depth if self.schedule.startswith("cyclic") else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    """An optax transformation of packed parameters. The last part of its state is a `schedules.by_group` state."""
+
+    transform: optax.GradientTransformationExtraArgs
+    packing: Packing
 
 
 def make_optimizer(
@@ -53,28 +55,34 @@ def make_optimizer(
     params: Any,
     depth: Callable[[Path], int],
     attention_blocks: Collection[Path] = (),
-) -> optax.GradientTransformationExtraArgs:
-    """The last part of its state is a `schedules.by_group` state. Groups are named like "conv_2" and "attention_4"."""
-    groups = {}
-    for path in flatten_dict(params):
+) -> Optimizer:
+    """Groups are named like "conv_2" and "attention_4". Each has one buffer of kernels and one of vectors."""
+    groups, decays = {}, {}
+
+    def buffer_of(name: str, param: Any) -> str:
+        path = tuple(name.split("/"))
         in_attention = any(path[: len(block)] == block for block in attention_blocks)
-        level = depth(path)
+        kind, level = "attention" if in_attention else "conv", depth(path)
         if not isinstance(level, int) or level < 0:
-            raise ValueError(f"Parameter {'/'.join(path)} is in no group: its depth is {level!r}.")
-        groups[path] = ("attention" if in_attention else "conv", level)
+            raise ValueError(f"Parameter {name} is in no group: its depth is {level!r}.")
+        keeps_shape = settings.kind == "muon" and is_matrix(name, param)
+        buffer = name if keeps_shape else f"{kind}_{level} {'kernels' if param.ndim > 1 else 'vectors'}"
+        groups[buffer], decays[buffer] = (kind, level), param.ndim > 1
+        return buffer
+
+    packing = Packing.of(params, buffer_of)
     deepest = max(level for _, level in groups.values())
     rates = {
         f"{kind}_{level}": _group_rate(settings, total_steps, kind, level, settings.depth_scale ** (deepest - level))
         for kind, level in sorted(set(groups.values()))
     }
-    labels = unflatten_dict({path: f"{kind}_{level}" for path, (kind, level) in groups.items()})
+    labels = {buffer: f"{kind}_{level}" for buffer, (kind, level) in groups.items()}
 
     parts = [optax.clip(settings.clip_value)] if settings.clip_value else []
     parts.append(KINDS[settings.kind]())
     if settings.weight_decay:
-        kernels = jax.tree.map(lambda param: param.ndim > 1, params)
-        parts.append(optax.add_decayed_weights(settings.weight_decay, kernels))
-    return optax.chain(*parts, schedules.by_group(rates, labels))
+        parts.append(optax.add_decayed_weights(settings.weight_decay, decays))
+    return Optimizer(optax.chain(*parts, schedules.by_group(rates, labels)), packing)
 
 
 def _group_rate(settings: OptimizerSettings, total_steps: int, kind: str, depth: int, scale: float) -> Any:

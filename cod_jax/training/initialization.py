@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
+from cod_jax import runtime
 from cod_jax.layers.modules import ATTENTION
 from cod_jax.layers.target import tracing_for
 from cod_jax.spec import Path
@@ -44,6 +45,6 @@ def random_variables(network: nn.Module, image_shape: tuple[int, ...], seed: int
             made = _init(network, jax.random.key(seed), images)
         variables.update({name: jax.device_get(made.get(name, {})) for name in COLLECTIONS})
 
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.default_device(runtime.host_device()):
         jax.eval_shape(trace, _images(image_shape))
     return variables
