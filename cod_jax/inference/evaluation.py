@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from cod_jax.console import track
 from cod_jax.inference.model import Model
+from cod_jax.inference.search import Search
 from cod_jax.metrics import ImageScores, ScoreSheet, score_image
 from input_pipeline.datasets import Dataset, open_datasets
 from input_pipeline.errors import UserError
-from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import quantise
 
 
@@ -29,8 +29,12 @@ def score_images(
     model: Model, dataset: Dataset, indices: Sequence[int], flip: bool = False, batch_size: int | None = None
 ) -> Iterator[tuple[str, ImageScores]]:
     """Each image's key and scores. Decoding, prediction and scoring overlap."""
-    outputs = model.run(thread_map(dataset.load, indices), lambda pair: pair[0], flip, batch_size=batch_size)
-    scores = thread_map(lambda result: score_image(quantise(result[1].probability()), result[0][1]), outputs)
+
+    def score(index: int, search: Search) -> ImageScores:
+        photo, mask = dataset.load(index)
+        return score_image(quantise(search(photo).probability()), mask)
+
+    scores = model.map(score, indices, lambda index: 0, flip, batch_size=batch_size)
     keys = (dataset.keys[index] for index in indices)
     return zip(keys, track(scores, f"Evaluating on {dataset.name}", len(indices)), strict=True)
 

@@ -5,9 +5,8 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
-from cod_jax import trees
+from cod_jax import runtime, trees
 from cod_jax.layers.modules import FOLDED
-from cod_jax.layers.target import compiler_options
 from cod_jax.trees import Tree
 
 
@@ -17,6 +16,6 @@ def fold(network: nn.Module, variables: Tree, image_shape: tuple[int, ...]) -> T
     def prepare(variables: Tree) -> Tree:
         return dict(network.apply(variables, jnp.zeros((1, *image_shape), jnp.uint8), False, mutable=[FOLDED])[1])
 
-    prepared = jax.jit(prepare, compiler_options=compiler_options())(variables)
+    prepared = runtime.jit(prepare, jnp.float32)(variables)
     modules = {path[1:-1] for path in flatten_dict(prepared)}
     return jax.device_put({**trees.select(variables, lambda path: path[1:-1] not in modules), **prepared})

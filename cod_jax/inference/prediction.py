@@ -1,17 +1,15 @@
 """Writing masks, and pictures made from them, for many photos."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from cod_jax.console import track
 from cod_jax.inference import pictures
-from cod_jax.inference.model import Model, Output
+from cod_jax.inference.model import Model
 from cod_jax.inference.outputs import SOFTWARE, output_path
+from cod_jax.inference.search import Search
 from input_pipeline.errors import UserError
 from input_pipeline.images import read_image, write_png
-from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import quantise
 from input_pipeline.storage import replacing
 
@@ -20,23 +18,13 @@ def write_predictions(
     model: Model, photos: Mapping[str, Path], out: Path, kinds: Sequence[str], flip: bool, batch_size: int | None
 ) -> list[UserError]:
     """Writes each kind of picture for each photo, and returns the errors of the photos that could not be read."""
-    failures = []
 
-    def read(key: str) -> tuple[str, np.ndarray] | UserError:
+    def write(key: str, search: Search) -> UserError | None:
         try:
-            return key, read_image(photos[key])
+            image = read_image(photos[key])
         except UserError as error:
             return error
-
-    def readable() -> Iterator[tuple[str, np.ndarray]]:
-        for result in thread_map(read, photos):
-            if isinstance(result, UserError):
-                failures.append(result)
-            else:
-                yield result
-
-    def write(result: tuple[tuple[str, np.ndarray], Output]) -> None:
-        (key, image), output = result
+        output = search(image)
         mask = quantise(output.probability())
         makers = {
             "mask": lambda: mask,
@@ -50,9 +38,8 @@ def write_predictions(
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, durable=False) as temporary:
                 write_png(temporary, makers[kind](), software=SOFTWARE)
+        return None
 
     batch_size = 1 if len(photos) == 1 else batch_size
-    outputs = model.run(readable(), lambda item: item[1], flip, "edge" in kinds, batch_size)
-    for _ in track(thread_map(write, outputs), "Predicting", len(photos)):
-        pass
-    return failures
+    results = model.map(write, photos, lambda key: 0, flip, "edge" in kinds, batch_size)
+    return [failure for failure in track(results, "Predicting", len(photos)) if failure]
