@@ -16,7 +16,7 @@ import cod_jax
 from cod_jax.config import parse_overrides
 from cod_jax.training import launch
 from cod_jax.training.loop import Loop, to_devices
-from cod_jax.training.step import TrainState
+from cod_jax.training.state import TrainState
 from input_pipeline.batch_type import Batch
 
 BARE_SECONDS = 10
@@ -32,7 +32,7 @@ class TimedLoop(Loop):
         started = time.perf_counter()
         scratch = self.take(jax.device_put(jax.device_get(state), state.step.sharding), batch, 2)
         if self.validation:
-            self.validation(state.variables)
+            self.validation(state)
         print(f"Compiling: {time.perf_counter() - started:.0f} s", flush=True)
         scratch, before = self.bare_rate(scratch, batch)
         started = time.perf_counter()

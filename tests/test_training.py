@@ -21,7 +21,9 @@ from cod_jax.training import launch, loop
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
-from cod_jax.training.step import Objective, TrainState, make_train_step
+from cod_jax.training.objective import Objective
+from cod_jax.training.state import TrainState
+from cod_jax.training.step import make_train_step
 from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
 from tests.datasets import write_dataset
@@ -139,7 +141,7 @@ def test_one_compiled_step_serves_every_seed():
     batch = {"image": noise, "mask": noise[..., 0], "edge": noise}
     objective = Objective(network, lambda found, _: found.mask.sum((1, 2)), lambda _: 0)
     optimizer = make_optimizer(OptimizerSettings(), 1, variables["params"], objective.depth)
-    states = {seed: TrainState.at(0, variables, optimizer.init(variables["params"]), seed) for seed in (1, 2**32 + 7)}
+    states = {seed: TrainState.create(variables, optimizer, seed) for seed in (1, 2**32 + 7)}
     step = make_train_step(objective, optimizer, data_mesh()).lower(states[1], {}, batch).compile()
     for seed, state in jax.device_get(states).items():
         expected = float(objective(variables, batch, True, seed)[0]["loss"].mean())

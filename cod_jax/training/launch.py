@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax import runtime, trees
@@ -24,9 +23,10 @@ from cod_jax.training.final_test import check_readable, final_test
 from cod_jax.training.initialization import describe
 from cod_jax.training.loop import Loop, Plan, validate
 from cod_jax.training.monitor import Monitor, tensorboard_writer
-from cod_jax.training.step import Objective, TrainState, make_train_step, make_validation_step
+from cod_jax.training.objective import Objective
+from cod_jax.training.state import TrainState
+from cod_jax.training.step import make_train_step, make_validation_step
 from cod_jax.training.weights import split_frozen, starting_variables
-from cod_jax.trees import Tree
 from cod_jax.weight_files import read_weights, write_weights
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
@@ -178,13 +178,10 @@ class Trainer:
         return make_optimizer(self.settings, self.total_steps, params, self.spec.depth, self.attention_blocks)
 
     def host_state(self, optimizer: Any) -> TrainState:
-        """Restored, or new: Adam's moments and all counters start at zero."""
-        shapes = jax.eval_shape(optimizer.init, self.variables["params"])
+        state = TrainState.create(self.variables, optimizer, self.config.seed, self.start)
         if self.start:
-            opt_state = checkpoints.restore_optimizer(self.run, self.start, shapes)
-        else:
-            opt_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return TrainState.at(self.start, self.variables, opt_state, self.config.seed)
+            state = state.replace(opt_state=checkpoints.restore_optimizer(self.run, self.start, state.opt_state))
+        return state
 
     def fit(self) -> None:
         config, plan, mesh = self.config, self._plan(), data_mesh()
@@ -195,7 +192,9 @@ class Trainer:
             *("Resuming" if self.start else "Training", config.model.name, len(self.batches.examples)),
             *(self.start + 1, self.total_steps, mesh.size, jax.default_backend().upper(), self.dtype),
         )
-        objective = Objective(self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth)
+        objective = Objective(
+            self.network, lambda p, targets: self.spec.loss(p, targets, config), self.spec.depth, self.dtype
+        )
         optimizer = self.optimizer()
         state, frozen = jax.make_array_from_process_local_data(
             replicated(mesh), (self.host_state(optimizer), self.frozen)
@@ -203,10 +202,10 @@ class Trainer:
         train_step = make_train_step(objective, optimizer, mesh, config.accumulate)
         validation_step = make_validation_step(objective, mesh)
 
-        def validation(variables: Tree) -> dict[str, float]:
+        def validation(state: TrainState) -> dict[str, float]:
             batches = thread_map(self.val_batches.__getitem__, range(self.val_batches.steps_per_epoch))
             return validate(
-                functools.partial(validation_step, variables, frozen), batches, len(self.val_batches.examples), mesh
+                functools.partial(validation_step, state, frozen), batches, len(self.val_batches.examples), mesh
             )
 
         with (

@@ -13,8 +13,7 @@ from cod_jax.sharding import batch_sharding
 from cod_jax.storage.checkpoints import Checkpoints, Progress
 from cod_jax.training.distributed import stop_requests
 from cod_jax.training.monitor import SCORES, Monitor, average
-from cod_jax.training.step import NO_BAD_STEP, TrainState
-from cod_jax.trees import Tree
+from cod_jax.training.state import NO_BAD_STEP, TrainState
 from input_pipeline.batch_type import Batch
 from input_pipeline.errors import UserError, log
 
@@ -72,7 +71,7 @@ class Loop:
     plan: Plan
     mesh: Mesh
     train_step: Callable[[TrainState, Batch], tuple[TrainState, Any]]
-    validation: Callable[[Tree], dict[str, float]] | None
+    validation: Callable[[TrainState], dict[str, float]] | None
     checkpoints: Checkpoints
     monitor: Monitor
     progress: Progress
@@ -117,7 +116,7 @@ class Loop:
     def _end_epoch(self, state: TrainState, step: int) -> None:
         plan, progress, scores = self.plan, self.progress, None
         if self.validation and (step == plan.steps.stop or step % (plan.steps_per_epoch * plan.validate_every) == 0):
-            scores = self.validation(state.variables)
+            scores = self.validation(state)
             value = scores["loss"] if plan.best_by == "loss" else -scores[plan.best_by]
             progress.stale += 1
             if np.isfinite(value) and (progress.best_value is None or value < progress.best_value):
