@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from cod_jax import trees
-from cod_jax.backbones import make_backbone
+from cod_jax.backbones import BACKBONE, BACKBONES
 from cod_jax.backbones.weights import load_backbone
 from cod_jax.trees import Tree
 
@@ -51,8 +51,8 @@ def seeded_images(size: str) -> np.ndarray:
 
 def backbone_stages(backbone: str, source: str, sizes: Sequence[str]) -> dict[str, list[np.ndarray]]:
     """Our backbone's feature maps at each size, with weights that came through our loader."""
-    variables = {name: tree["backbone"] for name, tree in trees.unflatten(load_backbone(backbone, source)).items()}
-    apply = jax.jit(make_backbone(backbone).apply, static_argnums=2)
+    variables = {name: tree[BACKBONE] for name, tree in trees.unflatten(load_backbone(backbone, source)).items()}
+    apply = jax.jit(BACKBONES.find(backbone).build().apply, static_argnums=2)
     with jax.default_matmul_precision("highest"):
         return {size: jax.device_get(apply(variables, seeded_images(size), False)) for size in sizes}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from camo_unet_jax.loss import Loss
 from camo_unet_jax.network import CamoUNet
-from cod_jax.spec import ModelSpec, field_defaults, from_fields
+from cod_jax.losses import Loss
+from cod_jax.spec import ModelSpec, from_fields
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -19,8 +19,6 @@ def configure(config: ConfigDict) -> None:
     config.batch_size = 16
     config.epochs = 80
     config.patience = 2
-    config.model.update(field_defaults(CamoUNet))
-    config.loss.update(field_defaults(Loss))
     config.optimizer.update(OPTIMIZER)
     config.preprocess.update(keep_aspect=True, grayscale=True, relight_shadows=True)
     config.augment.translate = 0.1
@@ -30,6 +28,6 @@ def configure(config: ConfigDict) -> None:
 SPEC = ModelSpec(
     configure=configure,
     network=lambda config, dtype: from_fields(CamoUNet, config.model, remat=config.remat, dtype=dtype),
-    loss=lambda predictions, targets, config: from_fields(Loss, config.loss)(predictions, targets),
     depth=lambda path: int(path[0][-1]),
+    settings={"model": CamoUNet, "loss": Loss},
 )

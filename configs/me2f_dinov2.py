@@ -7,7 +7,7 @@ from cod_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config("me2f")
-    config.model.update(backbone="dinov2", pretrained="facebook/dinov2-base", freeze="backbone", width=24)
+    config.model.update(backbone="dinov2", freeze="backbone", width=24)
     config.model.update(neck_zoom=2, neck_subpatch=True, neck_dropout=0.3, mask_bias=-0.5, mask_gain=1.25)
     config.loss.edge_weight = 1.0
     config.optimizer.update(kind="muon", learning_rate=3e-3, schedule="cosine", warmup_steps=50, weight_decay=0.05)

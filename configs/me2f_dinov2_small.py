@@ -7,6 +7,6 @@ from cod_jax.config import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("me2f_dinov2")
-    config.model.update(pretrained="facebook/dinov2-small", neck_dropout=0.1)
+    config.model.update(backbone="dinov2_small", neck_dropout=0.1)
     config.epochs = 3
     return config

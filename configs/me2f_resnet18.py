@@ -7,7 +7,7 @@ from cod_jax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config("me2f")
-    config.model.update(backbone="resnet18", pretrained="timm/resnet18.a1_in1k", width=32)
+    config.model.update(backbone="resnet18", width=32)
     config.optimizer.update(learning_rate=1e-3, schedule="cosine", warmup_steps=40)
     config.data.update(val=0.05, edge_width=2)
     config.image_size = 224

@@ -9,12 +9,20 @@ from jax import Array
 from cod_jax.layers import ConvNorm, resize
 from me2f_jax.modules import up
 
+LEVELS = 4
+
+
+def is_pyramid(strides: Sequence[int]) -> bool:
+    """Whether a backbone's last four maps can be F2..F5 as they are. If not, they need the neck."""
+    return len(strides) >= LEVELS and strides[-LEVELS] < strides[-1]
+
 
 class Neck(nn.Module):
     """Token maps (N, h, w, C) and the image -> F2..F5, at `zoom`, `zoom` / 2, 1 and 1 times the token grid.
 
     Tokens know what is where, but only to the nearest patch. The two finer levels add convolutions of the image.
-    With `subpatch`, F2 also gets what each token says of the layout inside its patch.
+    With `subpatch`, F2 also gets what each token says of the layout inside its patch. Maps that differ in size
+    are first brought to the finest one's.
     """
 
     width: int
@@ -25,7 +33,7 @@ class Neck(nn.Module):
     @nn.compact
     def __call__(self, tokens: Sequence[Array], images: Array, train: bool) -> list[Array]:
         drop = nn.Dropout(self.dropout, broadcast_dims=(1, 2), deterministic=not train)
-        tokens = [drop(x) for x in tokens]
+        tokens = [up(drop(x), tokens[0]) for x in tokens]
         f5 = ConvNorm(4 * self.width, name="last")(tokens[-1], train)
         f4 = ConvNorm(4 * self.width, name="all")(jnp.concatenate(tokens, -1), train)
         rows, columns = f4.shape[1:3]

@@ -5,65 +5,73 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from cod_jax.backbones import is_transformer, make_backbone
+from cod_jax.backbones import AUTO, BACKBONE, BACKBONES
 from cod_jax.layers import Conv, resize_logits
-from cod_jax.spec import Predictions
+from cod_jax.predictions import Predictions
+from input_pipeline.errors import UserError
+from input_pipeline.settings import setting
 from me2f_jax.modules import BGFM, EEM, PPM, RTEM, add_levels
-from me2f_jax.neck import Neck
-
-IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+from me2f_jax.neck import LEVELS, Neck, is_pyramid
 
 
 class ME2FNet(nn.Module):
     """uint8 (N, H, W, 3) -> three mask predictions and an edge prediction.
 
     Attributes:
-        backbone: A key of `BACKBONES`.
+        backbone: A name in `BACKBONES`.
         width: The decoder's channels.
         rtem, eem, bgfm, ppm: The columns of Table 2. Without `rtem`, TEM takes its place.
         freeze: "none"; "backbone"; or "pretrained", which freezes the backbone but for its adapters.
-        adapter_rank: The rank of DINOv2's adapters, or 0 for none.
-        neck_zoom: How many times finer than DINOv2's patches the finest level is.
+        adapter_rank: The rank of the backbone's adapters, or 0 for none.
+        neck_zoom: How many times finer than the backbone's maps the finest level is, where they need the neck.
         neck_subpatch: Whether the finest level also decodes each token into the cells that its patch covers.
         neck_dropout: The share of the tokens' channels that training drops from each image.
         mask_bias, mask_gain: Out of training, the answer's logits are shifted by the one and then scaled by the other.
+        pretrained: Where the backbone's starting weights come from. "auto" is its own, and "" is a random start.
     """
 
     backbone: str = "res2net50"
-    width: int = 64
+    width: int = setting(64, at_least=2, at_most=4096)
     rtem: bool = True
     eem: bool = True
     bgfm: bool = True
     ppm: bool = True
-    freeze: str = "none"
-    adapter_rank: int = 0
-    neck_zoom: int = 4
+    freeze: str = setting("none", choices=("none", "backbone", "pretrained"))
+    adapter_rank: int = setting(0, at_least=0, at_most=4096)
+    neck_zoom: int = setting(4, at_least=1, at_most=32)
     neck_subpatch: bool = False
-    neck_dropout: float = 0.0
+    neck_dropout: float = setting(0.0, at_least=0, below=1)
     mask_bias: float = 0.0
-    mask_gain: float = 1.0
+    mask_gain: float = setting(1.0, above=0)
+    pretrained: str = AUTO
     remat: bool = False
     dtype: Any = jnp.float32
-
-    def _normalise(self, images: Array) -> Array:
-        return ((images.astype(jnp.float32) / 255 - IMAGENET_MEAN) / IMAGENET_STD).astype(self.dtype)
 
     @nn.compact
     def encode(self, images: Array, train: bool = False) -> list[Array]:
         """The backbone's feature maps. Frozen BatchNorm uses its running statistics."""
-        backbone = make_backbone(self.backbone, self.adapter_rank, self.remat, name="backbone")
-        return backbone(self._normalise(images), train and self.freeze == "none")
+        spec = BACKBONES.find(self.backbone)
+        if self.adapter_rank and "adapter_rank" not in spec.options:
+            raise UserError(f"{self.backbone} has no adapters. Set model.adapter_rank=0.")
+        if min(images.shape[1:3]) < spec.smallest_side:
+            raise UserError(f"{self.backbone} needs an image_size of at least {spec.smallest_side}.")
+        backbone = spec.build(BACKBONE, remat=self.remat, adapter_rank=self.adapter_rank)
+        features = backbone(spec.normalise(images, self.dtype), train and self.freeze == "none")
+        if not isinstance(features, list | tuple) or len(features) != len(spec.strides):
+            raise UserError(f"{self.backbone} must return a list with one map for each of its strides, {spec.strides}.")
+        return list(features)
 
     @nn.compact
     def __call__(self, images: Array, train: bool, features: Sequence[Array] | None = None) -> Predictions:
-        features = self.encode(images, train) if features is None else [f.astype(self.dtype) for f in features]
-        if is_transformer(self.backbone):
+        spec = BACKBONES.find(self.backbone)
+        features = [f.astype(self.dtype) for f in (self.encode(images, train) if features is None else features)]
+        if is_pyramid(spec.strides):
+            features = features[-LEVELS:]
+        else:
             neck = Neck(self.width, self.neck_zoom, self.neck_subpatch, self.neck_dropout, name="neck")
-            features = neck(features, self._normalise(images), train)
+            features = neck(features, spec.normalise(images, self.dtype), train)
 
         edge_logits = EEM(self.width, name="eem")(features, train) if self.eem else None
         edge = None if edge_logits is None else nn.sigmoid(edge_logits)

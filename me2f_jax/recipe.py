@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from cod_jax.backbones.dinov2 import ADAPTER_PREFIX
+from cod_jax.aliases import Path, Weights
+from cod_jax.backbones import ADAPTER_PREFIX, AUTO, BACKBONE, BACKBONES, stage_depth
 from cod_jax.backbones.weights import load_backbone
-from cod_jax.spec import ModelSpec, Path, Weights, field_defaults, from_fields
-from input_pipeline.errors import UserError
+from cod_jax.spec import ModelSpec, from_fields
+from input_pipeline.errors import log
 from me2f_jax.loss import Loss
 from me2f_jax.network import ME2FNet
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 DECODER_DEPTH = 5
-FREEZE_MODES = ("none", "backbone", "pretrained")
 # The paper gives Adam at 1e-4. The decay and the clipping are BGNet's, whose recipe it otherwise matches.
 OPTIMIZER: dict[str, Any] = {"learning_rate": 1e-4, "schedule": "polynomial", "clip_value": 0.5}
 
@@ -26,8 +26,6 @@ def configure(config: ConfigDict) -> None:
     config.image_size = 416
     config.batch_size = 16
     config.epochs = 40
-    config.model.update(field_defaults(ME2FNet), pretrained="timm/res2net50d.in1k")
-    config.loss.update(field_defaults(Loss))
     config.optimizer.update(OPTIMIZER)
     config.data.keep_empty = False
 
@@ -38,32 +36,31 @@ def backbone_name(config: ConfigDict) -> str:
     return _DINOV2_SIZES.get(config.model.pretrained, "dinov2_base") if name == "dinov2" else name
 
 
+def weights_source(config: ConfigDict) -> str:
+    source = config.model.pretrained
+    return BACKBONES.find(backbone_name(config)).weights if source == AUTO else source
+
+
+def settle(config: ConfigDict) -> None:
+    config.model.update(backbone=backbone_name(config), pretrained=weights_source(config))
+
+
 def network(config: ConfigDict, dtype: Any) -> ME2FNet:
-    if config.model.freeze not in FREEZE_MODES:
-        raise UserError(f"model.freeze is {config.model.freeze!r}; choose one of {', '.join(FREEZE_MODES)}.")
-    if not 0 <= config.model.neck_dropout < 1:
-        raise UserError(f"model.neck_dropout is {config.model.neck_dropout}; give a share below 1, such as 0.2.")
-    if not config.model.mask_gain > 0:
-        raise UserError(f"model.mask_gain is {config.model.mask_gain}, but must be above 0.")
-    return from_fields(ME2FNet, config.model, remat=config.remat, dtype=dtype).clone(backbone=backbone_name(config))
-
-
-def depth(path: Path) -> int:
-    """0 for the backbone's stem, 1 to 4 for its stages, 5 for all that follows."""
-    if path[0] != "backbone":
-        return DECODER_DEPTH
-    if path[1].startswith("stage"):
-        return int(path[1].removeprefix("stage")[0])
-    return DECODER_DEPTH - 1 if path[1] == "norm" else 0
+    BACKBONES.find(name := backbone_name(config))  # If it is unknown, say so on loading and not at the first photo.
+    return from_fields(ME2FNet, config.model, remat=config.remat, dtype=dtype).clone(backbone=name)
 
 
 def pretrained(config: ConfigDict, file: str) -> Weights:
-    source = file or config.model.pretrained
-    return load_backbone(backbone_name(config), source) if source else {}
+    name = backbone_name(config)
+    if source := file or weights_source(config):
+        return load_backbone(name, source)
+    if BACKBONES.find(name).weights:
+        log.info("%s starts from random weights. For its own, set model.pretrained=%s.", name, AUTO)
+    return {}
 
 
 def frozen(config: ConfigDict, path: Path) -> bool:
-    if path[0] != "backbone" or config.model.freeze == "none":
+    if path[0] != BACKBONE or config.model.freeze == "none":
         return False
     return config.model.freeze == "backbone" or not path[-1].startswith(ADAPTER_PREFIX)
 
@@ -76,8 +73,11 @@ SPEC = ModelSpec(
     configure=configure,
     network=network,
     loss=lambda predictions, targets, config: from_fields(Loss, config.loss)(predictions, targets),
-    depth=depth,
+    depth=lambda path: stage_depth(path[1:]) if path[0] == BACKBONE else DECODER_DEPTH,
     pretrained=pretrained,
     frozen=frozen,
     has_frozen_encoder=has_frozen_encoder,
+    backbone=lambda config: BACKBONES.find(backbone_name(config)),
+    settings={"model": ME2FNet, "loss": Loss},
+    settle=settle,
 )

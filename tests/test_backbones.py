@@ -9,7 +9,6 @@ import pytest
 from safetensors.numpy import save_file
 
 from benchmarks.seeded import backbone_stages, relative_error, sample, seeded_state
-from cod_jax.backbones import make_backbone
 from cod_jax.backbones.weights import load_backbone
 from input_pipeline.errors import UserError
 
@@ -111,9 +110,3 @@ def test_a_pth_that_is_not_plain_weights_is_an_error(tmp_path, content):
     pth.write_bytes(damaged.get(content, pth.read_bytes()))
     with pytest.raises(UserError, match="damaged"):
         load_backbone("resnet18", str(pth))
-
-
-@pytest.mark.parametrize(("backbone", "rank", "advice"), [("vgg16", 0, "res2net50"), ("resnet18", 4, "adapter_rank=0")])
-def test_an_impossible_backbone_says_what_would_work(backbone, rank, advice):
-    with pytest.raises(UserError, match=advice):
-        make_backbone(backbone, rank)

@@ -17,8 +17,7 @@ def test_every_preset_survives_being_saved(name):
     assert flat_fields(from_saved(json.loads(json.dumps(fields)))) == fields
 
 
-def test_me2f_is_the_papers_recipe(capsys):
-    assert main(["train", "--config=me2f", "--show"]) == 0
+def test_me2f_is_the_papers_recipe():
     expected = {
         "image_size": 416,
         "batch_size": 16,
@@ -31,7 +30,7 @@ def test_me2f_is_the_papers_recipe(capsys):
         "augment.flip": True,
         "data.keep_empty": False,
     }
-    assert expected.items() <= json.loads(capsys.readouterr().out).items()
+    assert expected.items() <= flat_fields(resolved(load_config("me2f"))).items()
 
 
 def test_overrides_take_their_fields_types():
@@ -57,7 +56,7 @@ def test_datasets_may_be_paths_or_lists(tmp_path):
         (["--config.batch_size=6"], "such as 8"),
         (["--config.optimizer.schedule=cos"], "cyclic_cosine"),
         (["--config.optimizer.kind=sgd"], "adam or muon"),
-        (["--config.model.neck_dropout=1"], "a share below 1"),
+        (["--config.model.neck_dropout=1"], "below 1"),
         (["--config.model.backbone=vgg"], "resnet18"),
         (["--config.data.val=2"], "fraction below 1"),
         (["--config=me2f"], "--config.data.train=FOLDER"),

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from camo_unet_jax.loss import Loss as CamoLoss
 from cod_jax import losses
+from cod_jax.losses import Loss as CamoLoss
 from cod_jax.spec import Predictions
 from input_pipeline.errors import UserError
 from me2f_jax.loss import Loss as Me2fLoss
@@ -19,6 +19,10 @@ MASK[0, 5:30, 10:], MASK[2] = 1, sigmoid(noise(*SHAPE[1:]))
 EDGE = (noise(*SHAPE, seed=5) > 1.5).astype(np.float32)
 TARGETS = {"mask": MASK, "edge": EDGE}
 WEIGHTS = 1 + 5 * np.abs(windows(MASK[..., None], (31, 31)).mean((3, 4, 5)) - MASK)
+
+
+def summed(loss):
+    return jax.jit(lambda *arguments: sum(loss(*arguments).values()))
 
 
 def bce(logits, weights):
@@ -54,17 +58,17 @@ def test_the_terms_of_equation_6():
 )
 def test_equation_6(loss, edge, weights, phi):
     expected = sum(bce(logits, weights) + iou(logits) for logits in LOGITS[:3]) + phi * dice(LOGITS[3])
-    assert_close(jax.jit(loss)(Predictions(LOGITS[0], tuple(LOGITS[1:3]), edge), TARGETS), expected, 1e-5)
+    assert_close(summed(loss)(Predictions(LOGITS[0], tuple(LOGITS[1:3]), edge), TARGETS), expected, 1e-5)
 
 
 def test_camo_unet_cross_entropy():
-    assert_close(jax.jit(CamoLoss())(Predictions(LOGITS[0]), TARGETS), bce(LOGITS[0], np.ones(SHAPE)), 1e-5)
+    assert_close(summed(CamoLoss())(Predictions(LOGITS[0]), TARGETS), bce(LOGITS[0], np.ones(SHAPE)), 1e-5)
 
 
 def test_camo_unet_focal_loss():
     truth, p = MASK > 0.5, sigmoid(LOGITS[0])
     p_t, alpha_t = np.where(truth, p, 1 - p), np.where(truth, 0.25, 0.75)
-    loss = jax.jit(CamoLoss("focal", focal_gamma=1.5, focal_alpha=0.25))
+    loss = summed(CamoLoss("focal", focal_gamma=1.5, focal_alpha=0.25))
     found = loss(Predictions(LOGITS[0]), {"mask": truth.astype(np.float32)})
     assert_close(found, -(alpha_t * (1 - p_t) ** 1.5 * np.log(p_t)).mean(PIXELS), 1e-5)
 
@@ -72,7 +76,7 @@ def test_camo_unet_focal_loss():
 @pytest.mark.parametrize("loss", [Me2fLoss(), CamoLoss(), CamoLoss("focal")], ids=["me2f", "cross_entropy", "focal"])
 def test_extreme_logits_give_finite_losses_and_gradients(loss):
     def total(logits):
-        return loss(Predictions(logits, edge=logits), TARGETS).sum()
+        return summed(loss)(Predictions(logits, edge=logits), TARGETS).sum()
 
     value, gradient = jax.jit(jax.value_and_grad(total))(1e4 * np.sign(LOGITS[0]))
     assert np.isfinite(value)
@@ -80,5 +84,5 @@ def test_extreme_logits_give_finite_losses_and_gradients(loss):
 
 
 def test_an_unknown_loss_names_the_choices():
-    with pytest.raises(UserError, match="cross_entropy or focal"):
+    with pytest.raises(UserError, match="cross_entropy, dice, focal"):
         CamoLoss("hinge")(Predictions(LOGITS[0]), TARGETS)

@@ -1,35 +1,25 @@
-"""Backbones. Each is a module called as `(normalised images, train)` that returns a list of feature maps."""
+"""Backbones by name. Each family has a file for its network, and one for its specs and published weights."""
 
-import functools
-from collections.abc import Callable
+from cod_jax.backbones.spec import ADAPTER_PREFIX, BackboneSpec, stage_depth
+from cod_jax.registry import Registry
 
-import flax.linen as nn
+__all__ = ["ADAPTER_PREFIX", "AUTO", "BACKBONE", "BACKBONES", "BackboneSpec", "stage_depth"]
 
-from cod_jax.backbones.dinov2 import DINOv2
-from cod_jax.backbones.resnet import BasicBlock, Bottleneck, Res2NetBlock, ResNet
-from input_pipeline.errors import UserError
+BACKBONE = "backbone"
+"""The name of the backbone's module in a network."""
+AUTO = "auto"
+"""As a source of weights, it means the backbone's own."""
 
-BACKBONES: dict[str, Callable[..., nn.Module]] = {
-    "res2net50": functools.partial(ResNet, Res2NetBlock, (3, 4, 6, 3), deep_stem=True),
-    "resnet50": functools.partial(ResNet, Bottleneck, (3, 4, 6, 3)),
-    "resnet18": functools.partial(ResNet, BasicBlock, (2, 2, 2, 2)),
-    "resnet_tiny": functools.partial(ResNet, BasicBlock, (1, 1, 1, 1), width=16),
-    "dinov2_small": functools.partial(DINOv2, width=384, depth=12, heads=6),
-    "dinov2_base": functools.partial(DINOv2, width=768, depth=12, heads=12),
-    "dinov2_large": functools.partial(DINOv2, width=1024, depth=24, heads=16),
-}
-
-
-def is_transformer(backbone: str) -> bool:
-    """A transformer's maps all have one size, so it needs a neck. A CNN's are at strides 4, 8, 16 and 32."""
-    return backbone.startswith("dinov2")
-
-
-def make_backbone(backbone: str, adapter_rank: int = 0, remat: bool = False, name: str | None = None) -> nn.Module:
-    if backbone not in BACKBONES:
-        raise UserError(f"model.backbone is {backbone!r}; choose one of {', '.join(BACKBONES)}.")
-    if is_transformer(backbone):
-        return BACKBONES[backbone](adapter_rank=adapter_rank, remat=remat, name=name)
-    if adapter_rank:
-        raise UserError(f"Only DINOv2 has adapters; set model.adapter_rank=0 for {backbone}.")
-    return BACKBONES[backbone](remat=remat, name=name)
+BACKBONES: Registry[BackboneSpec] = Registry(
+    "backbone",
+    "cod_jax.backbones",
+    {
+        "res2net50": "cod_jax.backbones.resnet_specs:RES2NET50",
+        "resnet50": "cod_jax.backbones.resnet_specs:RESNET50",
+        "resnet18": "cod_jax.backbones.resnet_specs:RESNET18",
+        "resnet_tiny": "cod_jax.backbones.resnet_specs:RESNET_TINY",
+        "dinov2_small": "cod_jax.backbones.dinov2_specs:SMALL",
+        "dinov2_base": "cod_jax.backbones.dinov2_specs:BASE",
+        "dinov2_large": "cod_jax.backbones.dinov2_specs:LARGE",
+    },
+)

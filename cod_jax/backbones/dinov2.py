@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cod_jax.backbones.spec import ADAPTER_PREFIX
 from cod_jax.layers import resize
 from cod_jax.layers.attention import multi_head_attention
 from cod_jax.layers.initializers import parameter, uniform
@@ -15,7 +16,6 @@ from cod_jax.layers.resize import mix_axis
 
 PATCH = 14
 PRETRAINED_GRID = 37
-ADAPTER_PREFIX = "adapter"
 
 _small = functools.partial(uniform, bound=0.035)
 

@@ -1,41 +1,16 @@
-"""Segmentation losses. Each takes float32 (N, H, W) logits and targets in [0, 1], and returns one value per image."""
+"""Segmentation losses, and the sum of them that a config chooses."""
 
-import jax
-import jax.numpy as jnp
-import optax
-from jax import Array
+from cod_jax.losses.chosen import LOSSES, Loss
+from cod_jax.losses.terms import boundary_weights, cross_entropy, dice, focal, iou, weighted_bce, weighted_iou
 
-from cod_jax.layers import box_mean
-
-_PIXELS = (1, 2)
-
-
-def cross_entropy(logits: Array, targets: Array, weights: Array | None = None) -> Array:
-    """Binary cross-entropy, as a weighted mean over pixels."""
-    losses = jax.nn.softplus(logits) - logits * targets
-    return losses.mean(_PIXELS) if weights is None else (weights * losses).sum(_PIXELS) / weights.sum(_PIXELS)
-
-
-def focal(logits: Array, targets: Array, gamma: float, alpha: float) -> Array:
-    """Focal loss (Lin et al., 2017). `alpha` weighs the object and 1 - `alpha` the background."""
-    return optax.sigmoid_focal_loss(logits, targets, alpha=alpha, gamma=gamma).mean(_PIXELS)
-
-
-def boundary_weights(masks: Array) -> Array:
-    """1 + 5 |31x31 mean of the mask - mask|: pixels unlike their surroundings count more (Wei et al., 2020)."""
-    return 1 + 5 * jnp.abs(box_mean(masks, 31) - masks)
-
-
-def weighted_iou(logits: Array, targets: Array, weights: Array) -> Array:
-    """1 - weighted intersection over union, with smoothing 1."""
-    probabilities = jax.nn.sigmoid(logits)
-    intersection = (weights * probabilities * targets).sum(_PIXELS)
-    total = (weights * (probabilities + targets)).sum(_PIXELS)
-    return 1 - (intersection + 1) / (total - intersection + 1)
-
-
-def dice(logits: Array, targets: Array) -> Array:
-    """1 - Dice coefficient, with squared terms in the denominator and smoothing 1."""
-    probabilities = jax.nn.sigmoid(logits)
-    overlap = (probabilities * targets).sum(_PIXELS)
-    return 1 - (2 * overlap + 1) / ((probabilities**2 + targets**2).sum(_PIXELS) + 1)
+__all__ = [
+    "LOSSES",
+    "Loss",
+    "boundary_weights",
+    "cross_entropy",
+    "dice",
+    "focal",
+    "iou",
+    "weighted_bce",
+    "weighted_iou",
+]
