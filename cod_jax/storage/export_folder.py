@@ -1,75 +1,81 @@
-"""Where an export may go. It takes a new folder or an earlier export's place, whole or not at all."""
+"""An export's folder: its record, its arrays, and where it may go. docs/formats.md describes the format."""
 
 import contextlib
-import hashlib
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from cod_jax.inference.graphs import GRAPH_FORMATS
-from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_WEIGHTS
-from cod_jax.storage.run_folder import RunFolder
+import numpy as np
+
+from cod_jax.storage.identity import digest
+from cod_jax.storage.records import TEXT_OR_NULL, Schema, read_record
+from cod_jax.storage.replacing import Ours, check_folder, objection, refusal
+from cod_jax.storage.result_folder import ResultFolder
+from cod_jax.storage.run_folder import TRAINING_PHOTOS, RunFolder
+from cod_jax.weight_files import write_weights
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
-from input_pipeline.storage import read_json, write_json
+from input_pipeline.storage import write_json
 
-# The digests of the graphs that we wrote. A model.onnx may as well be the user's own, such as a quantised one.
-_MANIFEST = ".cod-export.json"
-_GRAPHS = [graph.file for graph in GRAPH_FORMATS.values()]
+EXPORT_VERSION = 2
+EXPORT_RECORD, EXPORT_WEIGHTS = "model.json", "weights.safetensors"
 
+_FORMAT_1: Schema = {
+    "config/model.name": str,
+    "needs_pretrained": bool,
+    "pretrained_fingerprint": TEXT_OR_NULL,
+    "training": dict,
+}
+_SCHEMAS = {1: _FORMAT_1, 2: {**_FORMAT_1, "weights_digest": str, "checksums/weights": str}}
+_FILES = (EXPORT_RECORD, EXPORT_WEIGHTS, TRAINING_PHOTOS)
 
-def check_destination(out: Path) -> None:
-    if blocker := next((path for path in (out, *out.parents) if path.exists() and not path.is_dir()), None):
-        raise UserError(f"{blocker} is a file, where the export needs a folder. Choose another --out.")
-    if RunFolder(out).record_file.exists():
-        raise UserError(f"{out} is a run folder. Choose another --out, such as {out / 'export'}.")
-    is_export = {"format_version", "cod_jax"} <= _read_object(out / EXPORT_RECORD).keys()
-    if not is_export and any(not is_junk(path.name) for path in out.glob("*")):
-        raise UserError(f"{out} holds other files, and is no export. Choose a new folder as --out.")
-    written = _read_object(out / _MANIFEST)
-    for name, digest in _digests(out).items():
-        if written.get(name) != digest:
-            raise UserError(f"{out / name} is not as cod export wrote it. Move it, or choose another --out.")
+Arrays = Mapping[str, np.ndarray]
 
 
-@contextlib.contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """A folder to write in. Its files move to `out` on success; on failure `out` is as it was, or absent."""
-    created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as name:  # On the same disk, so moving is instant.
-            yield (stage := Path(name))
-            _move(stage, out)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            for folder in created:
-                folder.rmdir()
-        raise
+def read_export_record(file: Path) -> dict[str, Any]:
+    return read_record(file, "export", _SCHEMAS)
 
 
-def _move(stage: Path, out: Path) -> None:
-    digests = _digests(stage)
-    check_destination(out)  # Converting takes long enough for the folder to have changed.
-    for name in (*_GRAPHS, _MANIFEST):  # An earlier graph would be another model's.
-        (out / name).unlink(missing_ok=True)
-    if digests:
-        write_json(out / _MANIFEST, digests)
-    for name in (EXPORT_RECORD, EXPORT_WEIGHTS, *digests):
-        (stage / name).replace(out / name)
+def write_export_files(folder: Path, weights: Arrays, photos: Arrays, **record: Any) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_weights(folder / EXPORT_WEIGHTS, weights)
+    if photos:
+        write_weights(folder / TRAINING_PHOTOS, photos)
+    checksums = {"weights": digest(weights), "training_photos": digest(photos) if photos else None}
+    versions = {"format_version": EXPORT_VERSION, "cod_jax": metadata.version("cod-jax")}
+    write_json(folder / EXPORT_RECORD, {**versions, **record, "checksums": checksums})
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    digests = {}
-    for name in _GRAPHS:
-        with contextlib.suppress(FileNotFoundError), (folder / name).open("rb") as file:
-            digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+class ExportFolder(ResultFolder):
+    """Refuses at once what no model could be exported to. `graphs` names all the files that a graph might have."""
+
+    def __init__(self, path: Path, graphs: Collection[str], overwrite: bool) -> None:
+        check_folder(path, "--out")
+        if RunFolder(path).record_file.exists():
+            raise UserError(f"{path} is a run folder. Choose another --out, such as {path / 'export'}.")
+        self._earlier = None
+        with contextlib.suppress(OSError, UserError):
+            self._earlier = read_export_record(path / EXPORT_RECORD)
+        if not (self._earlier or overwrite) and any(not is_junk(file.name) for file in path.glob("*")):
+            raise refusal(path, "holds other files, and is no export", "--out")
+        super().__init__(path, "export", overwrite, adopted=_FILES if self._earlier else ())
+        self.names = (*_FILES, *graphs)
+        self.check(self.names)
+
+    def check_same_run(self, fields: Mapping[str, Any], training: Mapping[str, Any], photos: Arrays) -> None:
+        """An export may be a model's only copy, so only another checkpoint or precision of its run replaces it."""
+        if self._overwrite or not (earlier := self._earlier):
+            return
+        earlier_photos = earlier.get("checksums", {}).get("training_photos")
+        is_same_run = (
+            all(fields.get(name) == value for name, value in _run_fields(earlier["config"]).items())
+            and all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
+            and earlier_photos in (None, digest(photos))
+        )
+        if reason := objection(Ours(), None, lambda: is_same_run):
+            raise refusal(self.path, f"{reason}: it is the export of another run", "--out")
 
 
-def _read_object(file: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, UserError):
-        if isinstance(content := read_json(file), dict):
-            return content
-    return {}
+def _run_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in ("epochs", "steps", "patience")}

@@ -1,26 +1,50 @@
-"""A run folder: its record, its history and its lock. docs/training.md describes the format."""
+"""A run folder: its record, its history and its lock. docs/formats.md describes the format."""
 
 import contextlib
 import json
 import platform
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from cod_jax.storage.identity import digest, joined
+from cod_jax.storage.records import TEXT_OR_NULL, Schema, read_checked, read_record
+from cod_jax.storage.replacing import check_folder, refusal
+from cod_jax.weight_files import write_weights
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_junk
 from input_pipeline.storage import read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+TRAINING_PHOTOS = "training_photos.safetensors"
+CONTENTS_ITEM, CONTENTS_FILE = "contents", "arrays.json"
+
+_FORMAT_1: Schema = {
+    "config/model.name": str,
+    "config/seed": int,
+    "fingerprints/data.train": str,
+    "fingerprints/pretrained": TEXT_OR_NULL,
+    "has_frozen_weights": bool,
+    "total_steps": int,
+    "training_sets": list,
+    "training_images": int,
+    "launches": list,
+}
+_SCHEMAS = {1: _FORMAT_1, 2: {**_FORMAT_1, "checksums/frozen": str, "checksums/training_photos": TEXT_OR_NULL}}
 
 # Fields that may change on resuming. Datasets are compared by content instead, so they may move.
 _FREE_FIELDS = (
     *("epochs", "steps", "checkpoint_every", "log_every", "save_examples", "remat", "patience"),
     *("data.train", "data.val", "data.test"),
 )
+
+Arrays = Mapping[str, np.ndarray]
 
 
 class RunFolder:
@@ -33,17 +57,35 @@ class RunFolder:
         self.scores = self.path / "scores"
 
     def record(self) -> dict[str, Any]:
-        record = read_json(self.record_file)
-        if not isinstance(record, dict) or not {"format_version", "config", "fingerprints"} <= record.keys():
-            raise UserError(f"{self.record_file} was not written by cod train. Choose another folder.")
-        if record["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} was saved by a newer cod-jax (format {record['format_version']}). Upgrade it."
-            )
-        return record
+        return read_record(self.record_file, "train", _SCHEMAS)
+
+    def checksum(self, name: str) -> str | None:
+        """That of "frozen" or "training_photos". Format 1 has neither."""
+        return self.record().get("checksums", {}).get(name)
 
     def history(self) -> list[dict[str, float]]:
         return read_json(self.history_file) if self.history_file.exists() else []
+
+    def write_history(self, rows: list[dict[str, float]]) -> None:
+        write_json(self.history_file, rows)
+
+    def frozen(self) -> dict[str, np.ndarray]:
+        """The weights that training does not change, by flat name."""
+        return read_checked(self.frozen_file, self.checksum("frozen")) if self.record()["has_frozen_weights"] else {}
+
+    def training_photos(self) -> dict[str, np.ndarray] | None:
+        checksum = self.checksum("training_photos")
+        return read_checked(self.path / TRAINING_PHOTOS, checksum) if checksum else None
+
+    def contents(self, step: int) -> dict[str, Any] | None:
+        """What a checkpoint's packed arrays hold, with their checksums. None for format 1, which packs nothing."""
+        item = self.checkpoints / str(step) / CONTENTS_ITEM
+        return read_json(item / CONTENTS_FILE) if item.exists() else None
+
+    def weights_digest(self, step: int) -> str | None:
+        """The digest of all the weights at a checkpoint, without reading them. None for format 1."""
+        contents, frozen = self.contents(step), self.checksum("frozen")
+        return joined([contents["variables"]["checksum"], frozen]) if contents and frozen else None
 
     def steps(self) -> list[int]:
         """The steps of the whole checkpoints. Orbax gives a folder its plain number only once it is complete."""
@@ -55,14 +97,17 @@ class RunFolder:
             raise UserError(f"Checkpoints cannot be saved in {self.path}, as it has {match[0]} in it. Rename it.")
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, overwrite: bool = False) -> Iterator[None]:
         """Keeps other runs out. The system frees the lock when its holder dies, however it dies."""
         import filelock
 
         self.check_path()
+        check_folder(self.path, "--workdir")
         if self.record_file.exists():
             self.record()
-        elif any(not is_junk(path.name) for path in self.path.glob("*")):
+        elif (names := {path.name for path in self.path.glob("*") if not is_junk(path.name)}) and (
+            not overwrite or self.checkpoints.name in names  # Orbax would delete what it takes for its own.
+        ):
             raise UserError(f"{self.path} holds other files, and is no run folder. Choose a new --workdir.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
@@ -77,19 +122,36 @@ class RunFolder:
         finally:
             lock.release()
 
-    def check_resumable(
-        self, fields: Mapping[str, Any], saved: Mapping[str, Any], fingerprints: Mapping[str, str]
-    ) -> None:
-        """Refuses to mix two experiments in one folder."""
+    def resume_step(self, fields: Mapping[str, Any], fingerprints: Mapping[str, str], overwrite: bool = False) -> int:
+        """The step to go on from, or 0 to start afresh. Refuses to mix two experiments in one folder."""
+        step, has_scores = max(self.steps(), default=0), any(self.scores.glob("*.json"))
+        if not self.record_file.exists() or not (step or has_scores or self.history_file.exists()):
+            return 0  # An earlier launch that saved nothing has nothing to lose.
+        if differences := self._differences(fields, fingerprints):
+            reason = f"holds another run: {'; '.join(differences)}"
+        elif has_scores and not step:
+            reason = "holds the scores of a run whose checkpoints were removed"
+        else:
+            return step
+        if overwrite:
+            return 0
+        raise refusal(self.path, reason, "--workdir")
+
+    def _differences(self, fields: Mapping[str, Any], fingerprints: Mapping[str, str]) -> list[str]:
+        from cod_jax.config import flat_fields, from_saved  # Loads JAX, which a report may do without.
+
+        record = self.record()
+        saved = record["config"]
+        if saved["model.name"] != fields["model.name"]:
+            return [f"model.name was {saved['model.name']!r} and is now {fields['model.name']!r}"]
+        saved = flat_fields(from_saved(saved))
         differences = [
             f"{name} was {saved.get(name)!r} and is now {value!r}"
             for name, value in fields.items()
             if saved.get(name) != value and name not in _FREE_FIELDS and not name.startswith("distributed.")
         ]
-        known = self.record()["fingerprints"]
-        differences += [f"{name} has changed" for name, value in fingerprints.items() if known[name] != value]
-        if differences:
-            raise UserError(f"{self.path} holds another run: {'; '.join(differences)}.\nChoose another --workdir.")
+        known = record["fingerprints"]
+        return differences + [f"{name} has changed" for name, value in fingerprints.items() if known.get(name) != value]
 
     def check_length(self, total_steps: int) -> None:
         planned, done = self.record()["total_steps"], self.steps()[-1]
@@ -100,13 +162,39 @@ class RunFolder:
         if total_steps != planned:
             log.warning("The run now has %d steps, not %d, so the schedule is recomputed.", total_steps, planned)
 
-    def write_record(self, start: int, **record: Any) -> None:
-        """Each launch that takes steps is listed, with the step that it began at and the code that it ran."""
+    def write_record(self, start: int, *, frozen: Arrays, photos: Arrays, **record: Any) -> None:
+        """Each launch that takes steps is listed, with the step that it began at and the code that it ran.
+
+        This is also the whole migration from format 1: one atomic write of run.json. The old checkpoints stay as they
+        are, and are read as they are, until newer ones take their place.
+        """
         packages = ("cod-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
         versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
         earlier = [launch for launch in self.record()["launches"] if launch["step"] < start] if start else []
-        launches = [*earlier, {"step": start, "versions": versions, "git_commit": _git_commit()}]
-        write_json(self.record_file, {"format_version": FORMAT_VERSION, **record, "launches": launches})
+        record |= {
+            "has_frozen_weights": bool(frozen),
+            "checksums": {"frozen": digest(frozen), "training_photos": digest(photos) if photos else None},
+            "launches": [*earlier, {"step": start, "versions": versions, "git_commit": _git_commit()}],
+        }
+        # Wherever this is killed, the folder is known as a run's, and any checkpoint in it has the files that it needs.
+        if start and photos:
+            write_weights(self.path / TRAINING_PHOTOS, photos)
+        if not start and self.record_file.exists():
+            self._clear()
+        write_json(self.record_file, {"format_version": FORMAT_VERSION, **record})
+        for file, arrays in ((self.frozen_file, frozen), (self.path / TRAINING_PHOTOS, photos)):
+            if arrays and not start:
+                write_weights(file, arrays)
+
+    def _clear(self) -> None:
+        """Removes an earlier run's weights and curves. Renaming first makes the checkpoints vanish all at once."""
+        discarded = self.path / ".discarded"
+        shutil.rmtree(discarded, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            self.checkpoints.rename(discarded)
+            shutil.rmtree(discarded)
+        for file in (self.history_file, self.frozen_file, *self.path.glob("tensorboard/events.out.tfevents.*")):
+            file.unlink(missing_ok=True)
 
 
 def _git_commit() -> str | None:

@@ -1,0 +1,105 @@
+"""Predicted masks, and pictures made from them.
+
+Each PNG carries its own origin and checksum, so there is no manifest to fall behind when a long run is killed.
+"""
+
+import contextlib
+import io
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from cod_jax.storage.replacing import (
+    FOREIGN,
+    OTHER_MODEL,
+    Origin,
+    Ours,
+    check_folder,
+    check_replaceable,
+    objection,
+    refusal,
+)
+from input_pipeline.errors import UserError
+from input_pipeline.folders import is_image_name
+from input_pipeline.images import SOFTWARE, png_text, write_png
+from input_pipeline.storage import replacing
+
+_KEYS = {"model": "cod-jax model", "setting": "cod-jax setting", "input": "cod-jax photo"}
+_END_BYTES = 12  # A PNG's last chunk, which holds no data.
+
+# Two runs of one model differ by rounding, which can also move an outline by a pixel here and there.
+_ROUNDING_LEVELS, _MOVED_SHARE = 8, 1e-3
+
+
+def read_origin(path: Path) -> Ours | None:
+    """What a picture's header says of it. None if we did not write it."""
+    text = png_text(path)
+    if text.get("Software") != SOFTWARE:
+        return None
+    if _KEYS["model"] not in text:
+        return Ours()
+    return Ours(Origin(**{field: text.get(key, "") for field, key in _KEYS.items()}))
+
+
+def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin], overwrite: bool = False) -> None:
+    """Refuses, before any work, to replace what must stay, or to write beside another model's or foreign pictures.
+
+    `origin_of` gives the origin of a planned output. It is asked only about the first, and those that exist.
+    """
+    planned = dict.fromkeys(outputs)
+    folders = dict.fromkeys(path.parent for path in planned)
+    for folder in folders:
+        check_folder(folder, "--out")
+    if overwrite or not planned:
+        return
+    first = origin_of(next(iter(planned)))
+    for path in (path for folder in folders for path in sorted(folder.glob("*")) if is_image_name(path.name)):
+        if path in planned:
+            check_replaceable(path, lambda path: objection(_inspect(path), origin_of(path)), "--out", overwrite)
+        elif (found := read_origin(path)) is None:  # It may be ground truth, and a mask beside it be taken for that.
+            raise refusal(path, FOREIGN, "--out")
+        elif found.origin and not found.origin.has_model_of(first):
+            raise refusal(path, OTHER_MODEL, "--out")
+
+
+def write_picture(
+    path: Path, array: np.ndarray, origin: Origin, overwrite: bool = False, icc_profile: bytes | None = None
+) -> None:
+    """Writes a PNG, whole or not at all. A picture that does not name its model is replaced only by one like it."""
+    text = {"Software": SOFTWARE, **{key: getattr(origin, field) for field, key in _KEYS.items()}}
+    encoded = io.BytesIO()
+    write_png(encoded, array, text=text, icc_profile=icc_profile)
+    content = encoded.getbuffer()
+    check_replaceable(path, lambda _: objection(_inspect(path), origin, lambda: _shows(path, array)), "--out", overwrite)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
+            file.writelines([content[:-_END_BYTES], _ending(content[:-_END_BYTES])])
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.", path) from error
+
+
+def _ending(body: bytes | memoryview) -> bytes:
+    """The checksum of all the bytes before it, and the end. Checking those is far quicker than decoding the pixels."""
+    chunks = io.BytesIO()
+    PngImagePlugin.putchunk(chunks, b"tEXt", b"cod-jax checksum\0%08x" % zlib.crc32(body))
+    PngImagePlugin.putchunk(chunks, b"IEND")
+    return chunks.getvalue()
+
+
+def _inspect(path: Path) -> Ours | None:
+    found = read_origin(path)
+    if found is None or found.origin is None:
+        return found
+    content = path.read_bytes()
+    return Ours(found.origin, edited=not content.endswith(_ending(memoryview(content)[: -len(_ending(b""))])))
+
+
+def _shows(path: Path, array: np.ndarray) -> bool:
+    with contextlib.suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        if (old := np.asarray(image)).shape == array.shape:
+            return bool((np.maximum(old, array) - np.minimum(old, array) > _ROUNDING_LEVELS).mean() <= _MOVED_SHARE)
+    return False

@@ -1,0 +1,137 @@
+"""Opening a run folder or an export. Neither holds code: JSON names a model, and arrays fill it."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from cod_jax import trees
+from cod_jax.config import from_saved
+from cod_jax.hub import fetch, is_hub_name
+from cod_jax.spec import Weights, find_spec
+from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS, read_export_record
+from cod_jax.storage.identity import digest, model_identity
+from cod_jax.storage.records import read_checked
+from cod_jax.storage.run_folder import TRAINING_PHOTOS, RunFolder
+from cod_jax.trees import Tree
+from input_pipeline.errors import UserError, log
+
+SHIPPED = "shipped"
+SHIPPED_FOLDER = Path(__file__).parents[1] / SHIPPED
+
+Location = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    """A model as read from disk.
+
+    Attributes:
+        source: What reopens it.
+        training: What it was trained on, and for how many steps.
+        recorded_digest: That of its weights. Format 1 has none.
+        training_photos: Reads the record of the photos that it was trained on, which format 1 lacks too.
+    """
+
+    source: str
+    config: ConfigDict
+    variables: Tree
+    pretrained_fingerprint: str | None
+    training: dict[str, Any]
+    recorded_digest: str | None = None
+    training_photos: Callable[[], Weights | None] = lambda: None
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        return self.recorded_digest or digest(trees.flatten(self.variables))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same wherever the model lies, and for a checkpoint and its full-precision export."""
+        return model_identity(self.weights_digest, self.config)
+
+
+def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
+    """The arguments are those of `cod_jax.load`."""
+    name = SHIPPED if model is None else os.fspath(model)
+    folder = SHIPPED_FOLDER if model in (None, SHIPPED) else Path(name).expanduser().absolute()
+    run = RunFolder(folder)
+    if run.record_file.is_file():
+        return _read_run(run, str(checkpoint))
+    if checkpoint not in ("best", "last"):
+        raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.", name)
+    if (folder / EXPORT_RECORD).is_file():
+        return _read_export(str(folder), folder.joinpath, os.fspath(backbone))
+    hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."
+    if is_hub_name(name) and not folder.parent.exists() and not name.startswith("runs/"):  # Not a mistyped run.
+        return _read_export(name, lambda file: fetch(name, file, hint), os.fspath(backbone))
+    raise UserError(f"There is no model at {name}. {hint}", name)
+
+
+def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
+    from cod_jax.storage import checkpoints  # Orbax takes a second to import, which exports do not pay.
+
+    record, steps = run.record(), run.steps()
+    if not steps:
+        raise UserError(f"{run.path} has no checkpoint yet. Let its training go on.", run.path)
+    choices = {str(step): step for step in steps} | {"last": steps[-1]}
+    if checkpoint not in (*choices, "best"):
+        raise UserError(f"{run.path} has no checkpoint {checkpoint}. Choose one of {', '.join(choices)}, best.", run.path)
+    step = choices.get(checkpoint) or _best_step(steps, lambda step: checkpoints.restore_progress(run, step).best_step)
+    if step not in steps:
+        raise UserError(f"{run.path} has lost its best checkpoint, of step {step}. Try --checkpoint=last.", run.path)
+    variables = trees.merge(trees.unflatten(run.frozen()), checkpoints.restore_variables(run, step))
+    return SavedModel(
+        str(run.path),
+        from_saved(record["config"]),
+        variables,
+        record["fingerprints"]["pretrained"],
+        {name: record[name] for name in ("training_sets", "training_images")} | {"step": step},
+        run.weights_digest(step),
+        run.training_photos,
+    )
+
+
+def _best_step(steps: list[int], best_as_of: Callable[[int], int | None]) -> int:
+    try:
+        return best_as_of(steps[-1]) or steps[-1]
+    except UserError as error:
+        if len(steps) == 1:
+            raise
+        log.warning("Note: using step %d. %s", steps[-2], error)
+        return steps[-2]  # A checkpoint before the latest is kept only for being the best.
+
+
+def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> SavedModel:
+    record = read_export_record(find(EXPORT_RECORD))
+    config, checksums = from_saved(record["config"]), record.get("checksums", {})
+    stored = read_checked(find(EXPORT_WEIGHTS), checksums.get("weights"))
+    weights = {name: array.astype(np.float32, copy=False) for name, array in stored.items()}
+    if record["needs_pretrained"]:
+        pretrained = find_spec(config.model.name).pretrained(config, backbone)
+        if trees.fingerprint(pretrained) != record["pretrained_fingerprint"]:
+            raise UserError(
+                f"{backbone or config.model.pretrained} is not the backbone that {source} was trained on.\n"
+                f"Give the original weights of {config.model.pretrained} with --backbone=FILE.",
+                source,
+            )
+        weights = pretrained | weights
+
+    def training_photos() -> Weights | None:
+        checksum = checksums.get("training_photos")
+        return read_checked(find(TRAINING_PHOTOS), checksum) if checksum else None
+
+    return SavedModel(
+        source,
+        config,
+        trees.unflatten(weights),
+        record["pretrained_fingerprint"],
+        record["training"],
+        record.get("weights_digest"),
+        training_photos,
+    )
