@@ -1,16 +1,16 @@
 """Every score of one prediction against one mask."""
 
 import functools
+import zlib
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cod_jax.metrics.catalogue import IMAGE_METRICS, MEASURES
 from cod_jax.metrics.histograms import count_levels
-from cod_jax.metrics.structure import s_measure
 from cod_jax.metrics.thresholds import HALF, threshold_scores
-from cod_jax.metrics.weighted_f import weighted_f
 from input_pipeline.errors import UserError
 
 
@@ -24,6 +24,7 @@ class ImageScores:
     predicted_area: float  # The share with an unstretched probability of 0.5 or more.
     pixels: int  # The mask's size.
     resized: bool  # Whether the prediction came at another size than the mask.
+    mask_id: str = ""  # A checksum of the mask, if it holds an object.
 
 
 def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> ImageScores:
@@ -39,16 +40,13 @@ def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Image
         return ImageScores({}, None, 0.0, int(np.count_nonzero(prediction >= HALF)) / mask.size, mask.size, resized)
 
     histograms = count_levels(prediction, mask)
-    background, foreground, values = histograms.background, histograms.foreground, histograms.values
-    binarised, curves = threshold_scores(prediction, histograms)
-    scores = {
-        "s_measure": s_measure(histograms),
-        "weighted_f": weighted_f(prediction, mask, histograms),
-        "mae": float(background @ values + foreground @ (1 - values)) / mask.size,
-        **binarised,
-    }
-    predicted = int((background + foreground)[HALF:].sum())
-    return ImageScores(scores, curves, histograms.object_area / mask.size, predicted / mask.size, mask.size, resized)
+    scores, curves = threshold_scores(prediction, histograms)
+    for module in MEASURES:
+        scores |= module.measure(prediction, mask, histograms)
+    predicted = int((histograms.background + histograms.foreground)[HALF:].sum())
+    areas = histograms.object_area / mask.size, predicted / mask.size
+    mask_id = f"{zlib.crc32(np.packbits(mask).data, mask.shape[1]):08x}"
+    return ImageScores({key: scores[key] for key in IMAGE_METRICS}, curves, *areas, mask.size, resized, mask_id)
 
 
 @functools.cache

@@ -1,33 +1,23 @@
-"""A dataset's scores: gathered image by image, summarised, and saved as one JSON file."""
+"""A dataset's scores: gathered image by image, and summarised."""
 
-import json
+import dataclasses
 import math
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from cod_jax.metrics.catalogue import CATALOGUE, IMAGE_METRICS
 from cod_jax.metrics.histograms import LEVELS
 from cod_jax.metrics.image import ImageScores
 from cod_jax.metrics.thresholds import CURVES
-from input_pipeline.errors import UserError, log
-from input_pipeline.storage import replacing
-
-FORMAT = "cod-jax scores"
-VERSION = 1
+from cod_jax.storage import sheets
+from cod_jax.storage.replacing import Origin
+from input_pipeline.errors import log
 
 NOTABLE_AREA = 0.001
 """An empty image is a false positive when this share of it, or more, has an unstretched probability of 0.5 or more."""
-
-METRICS = (
-    *("s_measure", "weighted_f", "mae"),
-    *("mean_e", "max_e", "adaptive_e", "mean_f", "max_f", "adaptive_f"),
-    *("accuracy", "precision", "recall", "specificity", "dice", "iou", "f2", "mean_dice", "mean_iou"),
-)
-_MAXIMA = {"max_e": "e", "max_f": "f"}  # Peaks of the averaged curves, so one image has no such score.
-IMAGE_METRICS = tuple(name for name in METRICS if name not in _MAXIMA)
 
 Summary = dict[str, Any]
 Row = dict[str, Any]
@@ -39,15 +29,21 @@ class ScoreSheet:
     Attributes:
         rows: for each image with an object, its `key`, `object_area`, `predicted_area` and `IMAGE_METRICS`.
         empty_rows: for each image with an empty mask, its `key` and `predicted_area`.
+        mask_ids: a checksum of the mask of each of `rows`. Empty if the saved file had none.
         resized: how many predictions came at another size than their masks.
         sources: where the maps came from, for a report to find them again.
+        origin: the identities of the model and the dataset, where they are known.
     """
 
-    def __init__(self, method: str = "", dataset: str = "", sources: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, method: str = "", dataset: str = "", sources: Mapping[str, str] | None = None, origin: Origin | None = None
+    ) -> None:
         self.method = method
         self.dataset = dataset
         self.sources = dict(sources or {})
+        self.origin = origin
         self.rows: list[Row] = []
+        self.mask_ids: list[str] = []
         self.empty_rows: list[Row] = []
         self.resized = 0
         self._resizing_noted = False
@@ -61,6 +57,7 @@ class ScoreSheet:
             self.empty_rows.append(row)
         else:
             self.rows.append({**row, "object_area": image_scores.object_area, **image_scores.scores})
+            self.mask_ids.append(image_scores.mask_id)
             self._curve_sums += image_scores.curves
 
     def curves(self) -> dict[str, list[float]]:
@@ -68,64 +65,54 @@ class ScoreSheet:
         return dict(zip(CURVES, (self._curve_sums / len(self.rows)).tolist(), strict=True)) if self.rows else {}
 
     def summary(self) -> Summary:
-        """The dataset's scores as plain numbers, with None for an average over no images."""
+        """The dataset's scores as plain numbers. None is an average over no images, or a metric newer than the file."""
         self._note_resizing()
-        summary: Summary = {"images": len(self.rows), **dict.fromkeys(METRICS)}
+        summary: Summary = {"images": len(self.rows), **dict.fromkeys(CATALOGUE)}
         if self.rows:
             curves = self.curves()
-            summary |= {name: max(curves[curve]) for name, curve in _MAXIMA.items()}
-            summary |= {name: math.fsum(row[name] for row in self.rows) / len(self.rows) for name in IMAGE_METRICS}
+            summary |= {key: max(curves[metric.peak_of]) for key, metric in CATALOGUE.items() if metric.peak_of}
+            known = (key for key in IMAGE_METRICS if key in self.rows[0])
+            summary |= {key: math.fsum(row[key] for row in self.rows) / len(self.rows) for key in known}
         alarms = [row["predicted_area"] >= NOTABLE_AREA for row in self.empty_rows]
         summary["empty_images"] = len(alarms)
         summary["false_positive_rate"] = sum(alarms) / len(alarms) if alarms else None
         return summary
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the sheet as JSON. A reader sees the old file or the new one, never a part."""
-        content = {
-            "format": FORMAT,
-            "version": VERSION,
+    def content(self) -> sheets.Content:
+        """What a saved file holds."""
+        return {
             "method": self.method,
             "dataset": self.dataset,
             "sources": self.sources,
+            "origin": self.origin and dataclasses.asdict(self.origin),
             "resized": self.resized,
             "summary": self.summary(),
             "curves": self.curves(),
             "rows": self.rows,
             "empty_rows": self.empty_rows,
+            "mask_ids": self.mask_ids,
         }
-        path = Path(path)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as temporary:
-                temporary.write_text(json.dumps(content, allow_nan=False) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Writes the sheet as JSON. Without `overwrite`, it replaces only an unedited file of the same results."""
+        sheets.write_sheet(path, self.content(), overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "ScoreSheet":
         """Reads a file that `save` wrote."""
+        content = sheets.read_sheet(path)
         try:
-            content = json.loads(Path(path).read_bytes())
-            if content["format"] != FORMAT:
-                raise KeyError("format")
-            if content["version"] != VERSION:
-                raise UserError(
-                    f"{path} has format version {content['version']}, and this cod-jax reads version {VERSION}. "
-                    "Upgrade cod-jax, or score the predictions again."
-                )
             return cls._from_content(content)
-        except UserError:
-            raise
-        except OSError as error:
-            raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
         except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is not a file of scores, or is damaged. `cod score --save` writes one.") from error
+            raise sheets.damaged(path) from error
 
     @classmethod
-    def _from_content(cls, content: dict[str, Any]) -> "ScoreSheet":
-        sheet = cls(str(content["method"]), str(content["dataset"]), content["sources"])
-        sheet.rows = [_row(row, "object_area", *IMAGE_METRICS) for row in content["rows"]]
+    def _from_content(cls, content: sheets.Content) -> "ScoreSheet":
+        sheet = cls(str(content["method"]), str(content["dataset"]), content["sources"], sheets.origin_of(content))
+        columns = ["object_area", *(key for key in IMAGE_METRICS if any(key in row for row in content["rows"]))]
+        sheet.rows = [_row(row, columns) for row in content["rows"]]
+        if len(mask_ids := content.get("mask_ids", [])) == len(sheet.rows):
+            sheet.mask_ids = list(map(str, mask_ids))
         sheet.empty_rows = [_row(row) for row in content["empty_rows"]]
         sheet.resized, sheet._resizing_noted = int(content["resized"]), True
         if sheet.rows:
@@ -142,7 +129,7 @@ class ScoreSheet:
             log.warning(f"Note: resized {self.resized} of {total} predictions{where} to their masks' size, in memory.")
 
 
-def _row(saved: Row, *columns: str) -> Row:
+def _row(saved: Row, columns: Iterable[str] = ()) -> Row:
     numbers = {name: float(saved[name]) for name in ("predicted_area", *columns)}
     if not all(map(math.isfinite, numbers.values())):
         raise ValueError("A score is not finite.")

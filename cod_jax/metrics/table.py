@@ -4,24 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
+from cod_jax.metrics.catalogue import CATALOGUE
 from cod_jax.metrics.sheet import NOTABLE_AREA, Summary
 
-_COLUMNS = {
-    "s_measure": "S",
-    "weighted_f": "weighted F",
-    "mean_e": "mean E",
-    "mae": "MAE",
-    "max_e": "max E",
-    "mean_f": "mean F",
-    "max_f": "max F",
-    "dice": "Dice",
-    "iou": "IoU",
-}
+_COLUMNS = ("s_measure", "weighted_f", "mean_e", "mae", "max_e", "mean_f", "max_f", "dice", "iou")
 
 
 def format_table(summaries: Mapping[str, Summary]) -> str:
     """The headline scores, a row for each name, then a line for each name that has empty images."""
-    rows = [["", "images", *_COLUMNS.values()]]
+    rows = [["", "images", *(CATALOGUE[key].label for key in _COLUMNS)]]
     notes = []
     for name, summary in summaries.items():
         name = printable(name)

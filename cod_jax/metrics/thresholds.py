@@ -8,7 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cod_jax.metrics.histograms import LEVELS, Histograms
-from cod_jax.metrics.structure import EPSILON
+from cod_jax.metrics.measures import Metric
+from cod_jax.metrics.measures.structure import EPSILON
+
+METRICS = {
+    "mean_e": Metric("mean E"),
+    "max_e": Metric("max E", peak_of="e"),
+    "adaptive_e": Metric("adaptive E"),
+    "mean_f": Metric("mean F"),
+    "max_f": Metric("max F", peak_of="f"),
+    "adaptive_f": Metric("adaptive F"),
+    **{key: Metric(key) for key in ("accuracy", "precision", "recall", "specificity")},
+    "dice": Metric("Dice"),
+    "iou": Metric("IoU"),
+    "f2": Metric("F2"),
+    "mean_dice": Metric("mean Dice"),
+    "mean_iou": Metric("mean IoU"),
+}
 
 F_BETA_SQUARED = 0.3
 HALF = 128  # The first grey level at or above probability 0.5.

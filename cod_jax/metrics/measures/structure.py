@@ -8,9 +8,12 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cod_jax.metrics.histograms import LEVELS, Histograms
+from cod_jax.metrics.measures import Metric
 
+METRICS = {"s_measure": Metric("S")}
 EPSILON = sys.float_info.epsilon
 
 
@@ -26,6 +29,10 @@ class _Sums(NamedTuple):
 
     def variance(self, span: int) -> float:
         return (self.pixels * self.squares - self.total**2) / (self.pixels * max(self.pixels - 1, 1) * span**2)
+
+
+def measure(prediction: NDArray[np.uint8], mask: NDArray[np.bool_], histograms: Histograms) -> dict[str, float]:
+    return {"s_measure": s_measure(histograms)}
 
 
 def s_measure(histograms: Histograms) -> float:

@@ -17,12 +17,19 @@ from numpy.typing import NDArray
 
 from cod_jax.metrics.distances import REACH, ObjectFinder, distance_map
 from cod_jax.metrics.histograms import Box, Histograms, bounding_box
+from cod_jax.metrics.measures import Metric
+
+METRICS = {"weighted_f": Metric("weighted F")}
 
 BLUR_RADIUS = 3
 BLUR_SIGMA = 5.0
 HALF_DISTANCE = 5.0  # At REACH, 22 halvings away, the discount moves the score by less than 1e-7.
 
 _DENSE_SHARE = 0.2  # Where more of the pixels than this need a distance, the full transform is faster.
+
+
+def measure(prediction: NDArray[np.uint8], mask: NDArray[np.bool_], histograms: Histograms) -> dict[str, float]:
+    return {"weighted_f": weighted_f(prediction, mask, histograms)}
 
 
 def weighted_f(prediction: NDArray[np.uint8], mask: NDArray[np.bool_], histograms: Histograms) -> float:
