@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
 from cod_jax.inference.model import Model
@@ -20,19 +19,14 @@ class Reference:
 
     def __init__(self, model: Model) -> None:
         scenes = SyntheticDataset(max(BATCH_SIZES), 0)
-        self._photos = [scenes.load(index)[0] for index in range(len(scenes))]
-        self._images = np.stack([model.preprocessing.image(photo) for photo in self._photos])
-        self._logits = self._predict(model)
-
-    def _predict(self, model: Model) -> np.ndarray:
-        with jax.default_matmul_precision("highest"):  # A GPU would round float32 products to 10 bits.
-            outputs = model.run(self._photos, lambda photo: photo, batch_size=1)
-            return np.stack([output.logits["mask"] for _, output in outputs])
+        self._images = np.stack([model.preprocessing.image(scenes.load(index)[0]) for index in range(len(scenes))])
+        self._logits = model.logits(self._images)
 
     def check_model(self, name: str, model: Model, half: bool) -> float:
-        if half:
-            return self._compare(name, self._predict(model), self._logits, HALF_TOLERANCE, "Export without --half.")
-        return self._compare(name, self._predict(model), self._logits, TOLERANCE, "Keep using the original.")
+        tolerance, advice = (
+            (HALF_TOLERANCE, "Export without --half.") if half else (TOLERANCE, "Keep using the original.")
+        )
+        return self._compare(name, model.logits(self._images), self._logits, tolerance, advice)
 
     def check_graph(self, name: str, graph: Callable[[np.ndarray], np.ndarray]) -> float:
         """At two batch sizes, so that neither a fixed size nor a mixing of images goes unseen."""

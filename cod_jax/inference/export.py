@@ -1,8 +1,6 @@
 """A small inference-only folder: safetensors and JSON, and on request StableHLO and ONNX. See docs/export.md."""
 
-import os
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -10,53 +8,51 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax import trees
-from cod_jax.config import DATASET_FIELDS, flat_fields
+from cod_jax.aliases import Weights
+from cod_jax.config import DATASET_FIELDS, flat_fields, use_code
 from cod_jax.hub import is_hub_name
 from cod_jax.inference.agreement import Reference
 from cod_jax.inference.graphs import GRAPH_FORMATS, GraphFormat, require_onnx
-from cod_jax.inference.loading import (
-    EXPORT_RECORD,
-    EXPORT_VERSION,
-    EXPORT_WEIGHTS,
-    Location,
-    SavedModel,
-    load,
-    read_model,
-)
+from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
-from cod_jax.spec import Weights, find_spec
-from cod_jax.storage.export_folder import check_destination, staged
-from cod_jax.weight_files import write_weights
+from cod_jax.spec import find_spec
+from cod_jax.storage.export_folder import EXPORT_WEIGHTS, ExportFolder, write_export_files
+from cod_jax.storage.identity import digest, is_local_path
+from cod_jax.storage.saved_model import Location, SavedModel, read_model
 from input_pipeline.errors import UserError, log
-from input_pipeline.storage import write_json
+from input_pipeline.paths import writable_path
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def export(
     model: Location | None,
-    out: Path,
+    out: Location,
     checkpoint: str | int = "best",
     backbone: str = "",
     half: bool = False,
     graphs: Sequence[str] = (),
+    code: Location | None = None,
+    overwrite: bool = False,
 ) -> dict[str, float]:
     """Writes the export, once each format has been read back and has agreed with the JAX model.
 
-    `model`, `checkpoint` and `backbone` are as for `load`, and `graphs` are keys of `GRAPH_FORMATS`. Returns each
-    file's largest difference in a logit.
+    `model`, `checkpoint`, `backbone` and `code` are as for `load`, and `graphs` are keys of `GRAPH_FORMATS`. Returns
+    each file's largest difference in a logit.
     """
     if "onnx" in graphs:
         require_onnx()
-    check_destination(out)
+    folder = ExportFolder(writable_path(out, "--out"), [graph.file for graph in GRAPH_FORMATS.values()], overwrite)
+    use_code(code)
     saved = read_model(model, checkpoint, backbone)
-    if out.resolve() == Path(saved.source).resolve():
-        raise UserError(f"{out} is the model that is being exported. Choose another --out.")
+    if folder.path.resolve() == Path(saved.source).resolve():
+        raise UserError(f"{folder.path} is the model that is being exported. Choose another --out.")
+    folder.check_same_run(_shareable_fields(saved.config), saved.training, _shareable_photos(saved))
     if half and any(w.ndim > 1 and np.abs(w).max() > _HALF_MAX for w in trees.flatten(saved.variables).values()):
         raise UserError(f"{saved.source} has weights too large for float16. Export without --half.")
     original = Model(saved.config, saved.variables, saved.source, "float32")
     reference = Reference(original)
-    with staged(out) as stage:
+    with folder.staged(outdated=folder.names) as stage:  # An earlier graph would be another model's.
         write_export(saved, stage, half, backbone)
         reloaded = load(stage, backbone=backbone, dtype="float32")
         differences = {EXPORT_WEIGHTS: reference.check_model(EXPORT_WEIGHTS, reloaded, half)}
@@ -87,17 +83,21 @@ def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: 
     own = {
         name: w.astype(np.float16) if half and w.ndim > 1 else w for name, w in weights.items() if name not in on_hub
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    write_weights(folder / EXPORT_WEIGHTS, own)
-    record = {
-        "format_version": EXPORT_VERSION,
-        "cod_jax": metadata.version("cod-jax"),
-        "config": _shareable_fields(saved.config),
-        "needs_pretrained": bool(on_hub),
-        "pretrained_fingerprint": saved.pretrained_fingerprint,
-        "training": saved.training,
-    }
-    write_json(folder / EXPORT_RECORD, record)
+    as_loaded = weights | {name: w.astype(np.float32, copy=False) for name, w in own.items()}
+    write_export_files(
+        folder,
+        own,
+        _shareable_photos(saved),
+        config=_shareable_fields(saved.config),
+        needs_pretrained=bool(on_hub),
+        pretrained_fingerprint=saved.pretrained_fingerprint,
+        training=saved.training,
+        weights_digest=digest(as_loaded) if half else saved.weights_digest,
+    )
+
+
+def _shareable_photos(saved: SavedModel) -> Weights:
+    return {}
 
 
 def _shareable_fields(config: ConfigDict) -> dict[str, Any]:
@@ -107,8 +107,7 @@ def _shareable_fields(config: ConfigDict) -> dict[str, Any]:
     if fields.get("model.pretrained") and not is_hub_name(fields["model.pretrained"]):
         private.append("model.pretrained")
     # Another package's model may have path fields of any name.
-    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
-    private += [name for name, text in texts.items() if os.path.isabs(text) or text.startswith(("~", "./", "../"))]
+    private += [name for name, value in fields.items() if is_local_path(value)]
     return fields | dict.fromkeys(private, "")
 
 

@@ -1,6 +1,6 @@
 """A network with its weights as one file that runs without cod-jax: StableHLO or ONNX.
 
-Both take uint8 (batch, size, size, channels) images, for any batch, and give float32 (batch, size, size) logits.
+Both take uint8 (batch, height, width, channels) images, for any batch, and give float32 (batch, height, width) logits.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cod_jax import runtime
 from cod_jax.inference.folding import fold
 from cod_jax.inference.model import Model
 from cod_jax.layers.target import tracing_for
@@ -70,7 +71,7 @@ def _read_stablehlo(path: Path) -> Graph:
     exported = jax.export.deserialize(bytearray(path.read_bytes()))
 
     def run(images: np.ndarray) -> np.ndarray:
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):  # Where float32 is not rounded.
+        with jax.default_device(runtime.host_device()):
             return np.asarray(exported.call(images))
 
     return run

@@ -36,7 +36,11 @@ class ScoreSheet:
     """
 
     def __init__(
-        self, method: str = "", dataset: str = "", sources: Mapping[str, str] | None = None, origin: Origin | None = None
+        self,
+        method: str = "",
+        dataset: str = "",
+        sources: Mapping[str, str] | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.method = method
         self.dataset = dataset

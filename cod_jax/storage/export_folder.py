@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from cod_jax.config import flat_fields, from_saved
+from cod_jax.fields import LENGTH_FIELDS, result_fields
 from cod_jax.storage.identity import digest
 from cod_jax.storage.records import TEXT_OR_NULL, Schema, read_record
 from cod_jax.storage.replacing import Ours, check_folder, objection, refusal
@@ -67,15 +69,16 @@ class ExportFolder(ResultFolder):
         """An export may be a model's only copy, so only another checkpoint or precision of its run replaces it."""
         if self._overwrite or not (earlier := self._earlier):
             return
-        earlier_photos = earlier.get("checksums", {}).get("training_photos")
-        is_same_run = (
-            all(fields.get(name) == value for name, value in _run_fields(earlier["config"]).items())
-            and all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
-            and earlier_photos in (None, digest(photos))
-        )
-        if reason := objection(Ours(), None, lambda: is_same_run):
+
+        def is_same_run() -> bool:
+            if earlier["config"]["model.name"] != fields["model.name"]:
+                return False
+            old = result_fields(flat_fields(from_saved(earlier["config"])))
+            return (
+                all(fields.get(name) == value for name, value in old.items() if name not in LENGTH_FIELDS)
+                and all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
+                and earlier.get("checksums", {}).get("training_photos") in (None, digest(photos))
+            )
+
+        if reason := objection(Ours(), None, is_same_run):
             raise refusal(self.path, f"{reason}: it is the export of another run", "--out")
-
-
-def _run_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if name not in ("epochs", "steps", "patience")}

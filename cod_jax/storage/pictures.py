@@ -73,7 +73,9 @@ def write_picture(
     encoded = io.BytesIO()
     write_png(encoded, array, text=text, icc_profile=icc_profile)
     content = encoded.getbuffer()
-    check_replaceable(path, lambda _: objection(_inspect(path), origin, lambda: _shows(path, array)), "--out", overwrite)
+    check_replaceable(
+        path, lambda _: objection(_inspect(path), origin, lambda: _shows(path, array)), "--out", overwrite
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=False) as temporary, temporary.open("wb") as file:

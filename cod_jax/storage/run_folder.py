@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from cod_jax.fields import LENGTH_FIELDS, result_fields
 from cod_jax.storage.identity import digest, joined
 from cod_jax.storage.records import TEXT_OR_NULL, Schema, read_checked, read_record
 from cod_jax.storage.replacing import check_folder, refusal
@@ -37,12 +38,6 @@ _FORMAT_1: Schema = {
     "launches": list,
 }
 _SCHEMAS = {1: _FORMAT_1, 2: {**_FORMAT_1, "checksums/frozen": str, "checksums/training_photos": TEXT_OR_NULL}}
-
-# Fields that may change on resuming. Datasets are compared by content instead, so they may move.
-_FREE_FIELDS = (
-    *("epochs", "steps", "checkpoint_every", "log_every", "save_examples", "remat", "patience"),
-    *("data.train", "data.val", "data.test"),
-)
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -73,9 +68,9 @@ class RunFolder:
         """The weights that training does not change, by flat name."""
         return read_checked(self.frozen_file, self.checksum("frozen")) if self.record()["has_frozen_weights"] else {}
 
-    def training_photos(self) -> dict[str, np.ndarray] | None:
+    def training_photos(self) -> np.ndarray | None:
         checksum = self.checksum("training_photos")
-        return read_checked(self.path / TRAINING_PHOTOS, checksum) if checksum else None
+        return read_checked(self.path / TRAINING_PHOTOS, checksum)["photos"] if checksum else None
 
     def contents(self, step: int) -> dict[str, Any] | None:
         """What a checkpoint's packed arrays hold, with their checksums. None for format 1, which packs nothing."""
@@ -147,8 +142,8 @@ class RunFolder:
         saved = flat_fields(from_saved(saved))
         differences = [
             f"{name} was {saved.get(name)!r} and is now {value!r}"
-            for name, value in fields.items()
-            if saved.get(name) != value and name not in _FREE_FIELDS and not name.startswith("distributed.")
+            for name, value in result_fields(fields).items()
+            if saved.get(name) != value and name not in LENGTH_FIELDS
         ]
         known = record["fingerprints"]
         return differences + [f"{name} has changed" for name, value in fingerprints.items() if known.get(name) != value]
@@ -162,27 +157,28 @@ class RunFolder:
         if total_steps != planned:
             log.warning("The run now has %d steps, not %d, so the schedule is recomputed.", total_steps, planned)
 
-    def write_record(self, start: int, *, frozen: Arrays, photos: Arrays, **record: Any) -> None:
+    def write_record(self, start: int, *, frozen: Arrays, photos: np.ndarray | None, **record: Any) -> None:
         """Each launch that takes steps is listed, with the step that it began at and the code that it ran.
 
         This is also the whole migration from format 1: one atomic write of run.json. The old checkpoints stay as they
         are, and are read as they are, until newer ones take their place.
         """
+        sketches = {} if photos is None else {"photos": photos}
         packages = ("cod-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
         versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
         earlier = [launch for launch in self.record()["launches"] if launch["step"] < start] if start else []
         record |= {
             "has_frozen_weights": bool(frozen),
-            "checksums": {"frozen": digest(frozen), "training_photos": digest(photos) if photos else None},
+            "checksums": {"frozen": digest(frozen), "training_photos": digest(sketches) if sketches else None},
             "launches": [*earlier, {"step": start, "versions": versions, "git_commit": _git_commit()}],
         }
         # Wherever this is killed, the folder is known as a run's, and any checkpoint in it has the files that it needs.
-        if start and photos:
-            write_weights(self.path / TRAINING_PHOTOS, photos)
+        if start and sketches:
+            write_weights(self.path / TRAINING_PHOTOS, sketches)
         if not start and self.record_file.exists():
             self._clear()
         write_json(self.record_file, {"format_version": FORMAT_VERSION, **record})
-        for file, arrays in ((self.frozen_file, frozen), (self.path / TRAINING_PHOTOS, photos)):
+        for file, arrays in ((self.frozen_file, frozen), (self.path / TRAINING_PHOTOS, sketches)):
             if arrays and not start:
                 write_weights(file, arrays)
 

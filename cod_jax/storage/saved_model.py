@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from cod_jax import trees
 from cod_jax.config import from_saved
 from cod_jax.hub import fetch, is_hub_name
-from cod_jax.spec import Weights, find_spec
+from cod_jax.spec import find_spec
 from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS, read_export_record
 from cod_jax.storage.identity import digest, model_identity
 from cod_jax.storage.records import read_checked
@@ -44,7 +44,7 @@ class SavedModel:
     pretrained_fingerprint: str | None
     training: dict[str, Any]
     recorded_digest: str | None = None
-    training_photos: Callable[[], Weights | None] = lambda: None
+    training_photos: Callable[[], np.ndarray | None] = lambda: None
 
     @functools.cached_property
     def weights_digest(self) -> str:
@@ -81,7 +81,9 @@ def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
         raise UserError(f"{run.path} has no checkpoint yet. Let its training go on.", run.path)
     choices = {str(step): step for step in steps} | {"last": steps[-1]}
     if checkpoint not in (*choices, "best"):
-        raise UserError(f"{run.path} has no checkpoint {checkpoint}. Choose one of {', '.join(choices)}, best.", run.path)
+        raise UserError(
+            f"{run.path} has no checkpoint {checkpoint}. Choose one of {', '.join(choices)}, best.", run.path
+        )
     step = choices.get(checkpoint) or _best_step(steps, lambda step: checkpoints.restore_progress(run, step).best_step)
     if step not in steps:
         raise UserError(f"{run.path} has lost its best checkpoint, of step {step}. Try --checkpoint=last.", run.path)
@@ -122,9 +124,9 @@ def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> Sav
             )
         weights = pretrained | weights
 
-    def training_photos() -> Weights | None:
+    def training_photos() -> np.ndarray | None:
         checksum = checksums.get("training_photos")
-        return read_checked(find(TRAINING_PHOTOS), checksum) if checksum else None
+        return read_checked(find(TRAINING_PHOTOS), checksum)["photos"] if checksum else None
 
     return SavedModel(
         source,
