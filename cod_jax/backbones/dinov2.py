@@ -1,40 +1,18 @@
 """DINOv2 (Oquab et al., 2023), with optional low-rank adapters (Hu et al., 2021)."""
 
-import functools
-
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cod_jax.backbones.spec import ADAPTER_PREFIX
+from cod_jax.backbones.parts import Linear, gelu, small
 from cod_jax.layers import resize
 from cod_jax.layers.attention import multi_head_attention
-from cod_jax.layers.initializers import parameter, uniform
+from cod_jax.layers.initializers import parameter
 from cod_jax.layers.resize import mix_axis
 
 PATCH = 14
 PRETRAINED_GRID = 37
-
-_small = functools.partial(uniform, bound=0.035)
-
-
-class Linear(nn.Module):
-    """A dense layer whose kernel is (out, in), as published, so that loading it copies nothing."""
-
-    features: int
-    adapter_rank: int = 0
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = parameter(self, "kernel", _small, (self.features, x.shape[-1])).astype(x.dtype)
-        y = jnp.inner(x, kernel) + parameter(self, "bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
-        if self.adapter_rank:
-            down = parameter(self, f"{ADAPTER_PREFIX}_down", _small, (x.shape[-1], self.adapter_rank))
-            up = parameter(self, f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
-            y += x @ down.astype(x.dtype) @ up.astype(x.dtype)
-        return y
 
 
 class Block(nn.Module):
@@ -52,14 +30,8 @@ class Block(nn.Module):
         y = Linear(width, rank, name="output")(multi_head_attention(query, key, value, self.heads))
         x += parameter(self, "scale1", nn.initializers.ones, (width,)) * y
         y = Linear(4 * width, rank, name="fc1")(nn.LayerNorm(dtype=self.dtype, name="norm2")(x))
-        y = Linear(width, rank, name="fc2")(_gelu(y))
+        y = Linear(width, rank, name="fc2")(gelu(y))
         return x + parameter(self, "scale2", nn.initializers.ones, (width,)) * y
-
-
-def _gelu(x: Array) -> Array:
-    """Exact GELU. `jax.nn.gelu` goes through erfc, which is several times slower than erf."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 def _bicubic_matrix(old: int, new: int) -> np.ndarray:
@@ -88,12 +60,12 @@ class DINOv2(nn.Module):
         patches = resize(images, (rows * PATCH, columns * PATCH)).reshape(-1, rows, PATCH, columns, PATCH, 3)
         patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(-1, rows * columns, 3 * PATCH**2)
 
-        positions = parameter(self, "positions", _small, (1 + PRETRAINED_GRID**2, self.width))
+        positions = parameter(self, "positions", small, (1 + PRETRAINED_GRID**2, self.width))
         grid = positions[1:].reshape(PRETRAINED_GRID, PRETRAINED_GRID, self.width)
         for axis, size in enumerate((rows, columns)):
             grid = mix_axis(grid, axis, _bicubic_matrix(PRETRAINED_GRID, size))
         x = Linear(self.width, name="patches")(patches) + grid.reshape(-1, self.width)
-        class_token = parameter(self, "class_token", _small, (1, self.width)) + positions[:1]
+        class_token = parameter(self, "class_token", small, (1, self.width)) + positions[:1]
         x = jnp.concatenate([jnp.broadcast_to(class_token, (x.shape[0], 1, self.width)), x], axis=1)
 
         block = nn.remat(Block) if self.remat else Block

@@ -53,4 +53,4 @@ def _spec(weights: str, revision: str | None, **fields: int) -> BackboneSpec:
 
 SMALL = _spec("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", width=384, depth=12, heads=6)
 BASE = _spec("facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415", width=768, depth=12, heads=12)
-LARGE = _spec("facebook/dinov2-large", None, width=1024, depth=24, heads=16)
+LARGE = _spec("facebook/dinov2-large", "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c", width=1024, depth=24, heads=16)

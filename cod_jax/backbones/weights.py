@@ -65,6 +65,5 @@ def _read_torch(path: Path) -> Weights:
     except ImportError:
         raise UserError(f"Reading {path} needs PyTorch: install it, or give a .safetensors file.", path) from None
     state = torch.load(path, map_location="cpu", weights_only=True)
-    return {
-        name.removeprefix("module."): value.float().numpy() for name, value in state.get("state_dict", state).items()
-    }
+    state = state.get("state_dict", state.get("model", state))
+    return {name.removeprefix("module."): value.float().numpy() for name, value in state.items()}

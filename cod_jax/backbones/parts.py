@@ -1,0 +1,60 @@
+"""The layers that DINOv2, PVT and ConvNeXt share. All keep float32 weights and compute in their input's dtype."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from cod_jax.backbones.depthwise import convolve_depthwise
+from cod_jax.backbones.spec import ADAPTER_PREFIX
+from cod_jax.layers.initializers import kernel_init, parameter, uniform
+
+small = functools.partial(uniform, bound=0.035)
+"""Starting values with a standard deviation of 0.02, as all three papers have."""
+
+
+class Linear(nn.Module):
+    """A dense layer whose kernel is (out, in), as published, so that loading it copies nothing."""
+
+    features: int
+    adapter_rank: int = 0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = parameter(self, "kernel", small, (self.features, x.shape[-1])).astype(x.dtype)
+        y = jnp.inner(x, kernel) + parameter(self, "bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        if self.adapter_rank:
+            down = parameter(self, f"{ADAPTER_PREFIX}_down", small, (x.shape[-1], self.adapter_rank))
+            up = parameter(self, f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
+            y += x @ down.astype(x.dtype) @ up.astype(x.dtype)
+        return y
+
+
+class Depthwise(nn.Module):
+    """A depthwise convolution with a bias, which keeps the map's size."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = parameter(self, "kernel", kernel_init, (self.size, self.size, x.shape[-1]))
+        bias = parameter(self, "bias", nn.initializers.zeros, x.shape[-1:])
+        return convolve_depthwise(x, kernel.astype(x.dtype)) + bias.astype(x.dtype)
+
+
+def patches(x: Array, size: int) -> Array:
+    """(N, H, W, C) -> (N, H // size, W // size, size * size * C).
+
+    A `Linear` on these is a convolution whose stride is its size, and like one it drops what is left over.
+    """
+    rows, columns, channels = x.shape[1] // size, x.shape[2] // size, x.shape[3]
+    cells = x[:, : rows * size, : columns * size].reshape(-1, rows, size, columns, size * channels)
+    return cells.swapaxes(2, 3).reshape(-1, rows, columns, size * size * channels)
+
+
+def gelu(x: Array) -> Array:
+    """Exact GELU. `jax.nn.gelu` goes through erfc, which is several times slower than erf."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
