@@ -14,7 +14,7 @@ import jax
 
 import cod_jax
 from cod_jax.config import parse_overrides
-from cod_jax.training import launch
+from cod_jax.training import fitting
 from cod_jax.training.loop import Loop, to_devices
 from cod_jax.training.state import TrainState
 from input_pipeline.batch_type import Batch
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--config", required=True)
     parser.add_argument("--workdir", required=True)
     arguments, overrides = parser.parse_known_args()
-    with mock.patch.object(launch, "Loop", TimedLoop):
+    with mock.patch.object(fitting, "Loop", TimedLoop):
         print(cod_jax.train(cod_jax.load_config(arguments.config, parse_overrides(overrides)), arguments.workdir))
 
 

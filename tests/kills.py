@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from cod_jax import trees
-from cod_jax.inference.loading import read_model
 from cod_jax.storage.run_folder import RunFolder
+from cod_jax.storage.saved_model import read_model
 
 
 def command(workdir, arguments):

@@ -12,9 +12,9 @@ import pytest
 
 import cod_jax
 from cod_jax import trees
-from cod_jax.inference.loading import read_model
 from cod_jax.metrics import ScoreSheet
 from cod_jax.storage.run_folder import RunFolder
+from cod_jax.storage.saved_model import read_model
 from tests import kills
 from tests.configs import SMALL_MODEL, flags, small
 

@@ -13,7 +13,7 @@ from cod_jax.config import flat_fields, launch_file, load_config
 from cod_jax.metrics import ScoreSheet
 from cod_jax.sweep import per_gpu
 from cod_jax.training import launch
-from cod_jax.training.loop import Interrupted
+from cod_jax.training.stopping import Interrupted
 from input_pipeline.errors import UserError
 from tests import plugin
 from tests.configs import flags
@@ -53,7 +53,7 @@ def trained(monkeypatch):
     """The runs that were sent to train, which do nothing."""
     calls = []
 
-    def train(config, workdir):
+    def train(config, workdir, overwrite):
         calls.append("/".join(workdir.parts[-2:]))
         workdir.mkdir(parents=True, exist_ok=True)
 
@@ -116,7 +116,7 @@ def test_jobs_share_the_runs_whenever_they_start(finished, trained, tmp_path, ca
 
 @pytest.mark.parametrize(("error", "tried"), [(UserError, 4), (Interrupted, 1)])
 def test_a_failure_spares_the_other_runs_and_a_signal_stops_them(tmp_path, monkeypatch, capsys, error, tried):
-    def train(config, workdir):
+    def train(config, workdir, overwrite):
         raise error("It stopped.")
 
     monkeypatch.setattr(launch, "train", train)
@@ -132,7 +132,7 @@ def test_each_run_sees_one_gpu(finished, tmp_path, monkeypatch, capsys):
         subprocess, "Popen", lambda command, **options: popen([sys.executable, "-c", script, command[-1]], **options)
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert sweep(tmp_path, "--per-gpu", "--config.log_every=1") == 1
+    assert sweep(tmp_path, "--per-gpu", "--config.steps=3") == 1
     seen = [(finished / f"{run}.log").read_text().strip() for run in RUNS]
     assert seen[:2] == ["3", "5"] and set(seen) == {"3", "5"}
     notes = capsys.readouterr().err

@@ -12,18 +12,19 @@ import pytest
 
 import cod_jax
 from cod_jax import UserError, trees
-from cod_jax.inference.loading import read_model
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.sharding import data_mesh
 from cod_jax.storage.checkpoints import Checkpoints, Progress
 from cod_jax.storage.run_folder import RunFolder
-from cod_jax.training import launch, loop
+from cod_jax.storage.saved_model import read_model
+from cod_jax.training import fitting, loop
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Monitor
 from cod_jax.training.objective import Objective
 from cod_jax.training.state import TrainState
 from cod_jax.training.step import make_train_step
+from cod_jax.training.stopping import Interrupted
 from input_pipeline.synthetic import scene
 from tests.configs import small, tiny_me2f
 from tests.datasets import write_dataset
@@ -41,13 +42,13 @@ def at_step(monkeypatch, step, action):
 
 def scripted_validation(monkeypatch, losses):
     losses = iter(losses)
-    monkeypatch.setattr(launch, "validate", lambda *_: {"loss": next(losses), "accuracy": 0.0, "dice": 0.0})
+    monkeypatch.setattr(fitting, "validate", lambda *_: {"loss": next(losses), "accuracy": 0.0, "dice": 0.0})
 
 
 def test_a_run_explains_itself(tiny_run):
     run = RunFolder(tiny_run)
     record, history = run.record(), run.history()
-    assert record["format_version"] == 1 and record["config"]["model.width"] == 8
+    assert record["format_version"] == 2 and record["config"]["model.width"] == 8
     assert record["launches"][0]["versions"]["jax"] == jax.__version__ and record["fingerprints"]["data.train"]
     epochs = [row for row in history if "epoch" in row]
     assert [row["epoch"] for row in epochs] == [1, 2, 3, 4, 5, 6]
@@ -86,11 +87,11 @@ def test_a_finished_run_is_not_trained_again_but_can_be_extended(small_run, tmp_
 def test_a_full_disk_spares_the_last_checkpoint(small_run, tmp_path, monkeypatch):
     original, limits = Checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def save(self, state, progress, step):
+    def save(self, step, *rest):
         self.wait()
         try:
             resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]) if step == 6 else limits)
-            original(self, state, progress, step)
+            original(self, step, *rest)
             self.wait()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -108,7 +109,7 @@ def test_a_full_disk_spares_the_last_checkpoint(small_run, tmp_path, monkeypatch
 def test_a_signal_saves_and_the_run_resumes_bit_for_bit(small_run, tmp_path, monkeypatch, number):
     with monkeypatch.context() as patch:
         at_step(patch, 4, lambda: os.kill(os.getpid(), number))
-        with pytest.raises(loop.Interrupted, match=r"saved at step 5\. Run the same command"):
+        with pytest.raises(Interrupted, match=r"saved at step 5\. Run the same command"):
             cod_jax.train(small(), tmp_path)
     cod_jax.train(small({"data.test": ""}), tmp_path)
     np.testing.assert_equal(weights(tmp_path), weights(small_run))
@@ -153,7 +154,7 @@ def test_early_stopping_keeps_the_best_and_survives_a_resume(tmp_path, monkeypat
     scripted_validation(monkeypatch, [3.0, 1.0, 2.0, 1.5])
     with monkeypatch.context() as patch:
         at_step(patch, 6, lambda: os.kill(os.getpid(), signal.SIGTERM))
-        with pytest.raises(loop.Interrupted):
+        with pytest.raises(Interrupted):
             cod_jax.train(config, tmp_path)
     for _ in range(2):
         cod_jax.train(config, tmp_path)
@@ -173,7 +174,7 @@ def test_validation_counts_each_image_once():
         return dict.fromkeys(("loss", "accuracy", "dice"), batch["value"])
 
     batches = [{"value": np.array(values, np.float32)} for values in ([1, 2, 3, 4], [10, 1, 2, 3])]
-    assert loop.validate(step, batches, 5, launch.data_mesh())["loss"] == 4
+    assert loop.validate(step, batches, 5, data_mesh())["loss"] == 4
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_a_faulty_test_file_is_named_before_the_first_step(tmp_path):
 
 
 def test_a_non_finite_step_is_named_and_never_saved(tmp_path, monkeypatch):
-    original = launch.make_train_step
+    original = fitting.make_train_step
 
     def poisoned(*arguments):
         step = original(*arguments)
@@ -231,7 +232,7 @@ def test_a_non_finite_step_is_named_and_never_saved(tmp_path, monkeypatch):
 
         return take
 
-    monkeypatch.setattr(launch, "make_train_step", poisoned)
+    monkeypatch.setattr(fitting, "make_train_step", poisoned)
     with pytest.raises(UserError, match="not finite at step 5"):
         cod_jax.train(small({"checkpoint_every": 1}), tmp_path)
     assert RunFolder(tmp_path).steps()[-1] == 4

@@ -1,10 +1,13 @@
 """The `cod` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import contextlib
 import importlib
 import logging
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
 
 from input_pipeline.errors import UserError, log
 
@@ -18,7 +21,35 @@ COMMANDS = {
     "sweep": "train a config's variants and seeds, and tabulate them",
     "report": "make tables, figures and an HTML page from runs and scores",
     "export": "write a model for inference: safetensors, StableHLO or ONNX",
+    "cache": "show the cache's size, or clear it",
 }
+
+
+class _Unbreakable:
+    """A stream whose reader may leave, as `head` does. The command goes on, and what it prints then goes nowhere."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._surviving():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._surviving():
+            self._stream.flush()
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
 class _NoteHandler(logging.Handler):
@@ -46,13 +77,20 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    args = _parse(sys.argv[1:] if argv is None else argv)
+    out, errors = (stream and _Unbreakable(stream) for stream in (sys.stdout, sys.stderr))  # None if closed: `>&-`.
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        return _run(_parse(sys.argv[1:] if argv is None else argv))
+
+
+def _run(args: argparse.Namespace) -> int:
     handler = _NoteHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        return args.run(args) or 0
+        status = args.run(args) or 0
+        print(end="", flush=True)
+        return status
     except (UserError, OSError) as error:
         print(f"cod: {error}", file=sys.stderr)
         return 1

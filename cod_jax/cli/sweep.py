@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--job", type=int, metavar="I", help="train only this job's share of the runs; counts from 0")
     parser.add_argument("--jobs", type=positive, metavar="N", help="how many jobs share the runs")
     parser.add_argument("--per-gpu", action="store_true", help="train one run on each local GPU at once")
+    parser.add_argument("--overwrite", action="store_true", help="start afresh the runs that cannot be resumed")
 
 
 def _share(args: argparse.Namespace) -> tuple[int, int]:
@@ -38,14 +39,14 @@ def run(args: argparse.Namespace) -> int:
     from cod_jax.config import parse_overrides
     from cod_jax.report.formats import plain
     from cod_jax.sweep.per_gpu import local_gpus, train_per_gpu
-    from cod_jax.sweep.plan import Sweep, train_in_turn
-    from input_pipeline.specs import absolute
+    from cod_jax.sweep.plan import Sweep
+    from cod_jax.sweep.runs import train_in_turn
 
     gpus = local_gpus() if args.per_gpu else []
     if gpus:  # This process only checks and waits, and must leave the GPUs' memory to the runs.
         jax.config.update("jax_platforms", "cpu")
     workdir = args.workdir or str(Path("runs", Path(args.config).stem))
-    sweep = Sweep(args.config, absolute(workdir), parse_overrides(args.overrides), args.seeds)
+    sweep = Sweep(args.config, workdir, parse_overrides(args.overrides), args.seeds, args.overwrite)
     sweep.write_record()
 
     def log_progress() -> None:

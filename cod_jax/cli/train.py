@@ -1,6 +1,7 @@
 """`cod train`."""
 
 import argparse
+import contextlib
 import json
 import shlex
 from pathlib import Path
@@ -14,23 +15,26 @@ QUICKSTART = "quickstart"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_options(parser, QUICKSTART)
     parser.add_argument("--show", action="store_true", help="print every field of the config as JSON, and stop")
+    parser.add_argument("--overwrite", action="store_true", help="start afresh if the folder's run cannot be resumed")
 
 
 def run(args: argparse.Namespace) -> None:
-    from cod_jax.config import flat_fields, load_config, parse_overrides
+    from cod_jax.config import flat_fields, load_config, parse_overrides, resolved
 
     config = load_config(args.config, parse_overrides(args.overrides))
     if args.show:
-        print(json.dumps(flat_fields(config), indent=1))
+        print(json.dumps(flat_fields(resolved(config)), indent=1))
         return
 
     from cod_jax.metrics import format_table
-    from cod_jax.training.distributed import is_primary
+    from cod_jax.training import distributed
     from cod_jax.training.launch import train
+    from cod_jax.training.peers import relaying_native_errors
 
-    workdir = Path(args.workdir or Path("runs", Path(args.config).stem))
-    scores = train(config, workdir)
-    if not is_primary():
+    given = args.workdir or Path("runs", Path(args.config).stem)
+    with relaying_native_errors() if distributed.is_asked_for(config.distributed) else contextlib.nullcontext():
+        scores, workdir = train(config, given, overwrite=args.overwrite), Path(given)
+    if not distributed.is_primary():
         return
     if scores:
         print(format_table(scores), flush=True)

@@ -1,7 +1,5 @@
 """Several runs at once, each in a process of its own that sees one GPU. Run as a module, this is that process."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging
@@ -13,13 +11,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from cod_jax.config import flat_fields, from_saved
+from cod_jax.config import flat_fields, from_saved, use_code
+from cod_jax.sweep.runs import SweepRun
 from input_pipeline.errors import UserError, log
-
-if TYPE_CHECKING:
-    from cod_jax.sweep.plan import SweepRun
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _POLL_SECONDS = 0.2
@@ -69,7 +65,8 @@ def _log_file(run: SweepRun) -> Path:
 def _start(run: SweepRun, gpu: str) -> subprocess.Popen[bytes]:
     log.info("Started %s on GPU %s. Its log is %s.", run.name, gpu, _log_file(run))
     run.folder.path.parent.mkdir(exist_ok=True)
-    command = [sys.executable, "-P", "-m", __name__, json.dumps(flat_fields(run.config)), str(run.folder.path)]
+    request = json.dumps({"source": run.source, "fields": flat_fields(run.config), "overwrite": run.overwrite})
+    command = [sys.executable, "-P", "-m", __name__, request, str(run.folder.path)]
     with _log_file(run).open("ab") as file:
         return subprocess.Popen(command, env={**os.environ, _VISIBLE: gpu}, stdout=file, stderr=file)
 
@@ -82,17 +79,18 @@ def _conclude(run: SweepRun, process: subprocess.Popen[bytes]) -> None:
         log.info("Finished %s.", run.name)
 
 
-def _train(fields: str, workdir: str) -> None:
+def _train(workdir: str, source: str, fields: dict[str, Any], overwrite: bool) -> None:
     from cod_jax.training.launch import train
 
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        train(from_saved(json.loads(fields)), workdir)
+        use_code(source)
+        train(from_saved(fields), workdir, overwrite=overwrite)
     except (UserError, OSError) as error:
         sys.exit(f"cod: {error}")
 
 
 if __name__ == "__main__":
-    _train(*sys.argv[1:])
+    _train(sys.argv[2], **json.loads(sys.argv[1]))

@@ -1,6 +1,5 @@
 """A sweep: each variant of a config, trained with each seed. docs/sweeps.md describes the launch file and folder."""
 
-import dataclasses
 import functools
 import os
 from collections import Counter
@@ -11,53 +10,24 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cod_jax.config import flat_fields, from_saved, launch_file, load_config, override, resolved
-from cod_jax.report.inputs import SWEEP_RECORD, read_trials, sweep_run
+from cod_jax.report.inputs import read_trials
 from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.score_tables import main_table
 from cod_jax.report.table import Table
 from cod_jax.storage.run_folder import RunFolder
-from cod_jax.training.rehearsal import rehearse
+from cod_jax.storage.sweep_folder import SWEEP_RECORD, sweep_run, write_sweep
+from cod_jax.sweep.runs import SweepRun
+from cod_jax.training import distributed
+from cod_jax.training.learner import Learner
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_junk
+from input_pipeline.paths import writable_path
 from input_pipeline.splits import TrainingData
-from input_pipeline.storage import cache_key, write_json
+from input_pipeline.storage import cache_key
 
-_RECEIPT = ".finished"
 _SHAPE = '{"variants": {name: {field: value}}, "seeds": [0, 1, 2]}'
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class SweepRun:
-    """One variant with one seed. `fingerprints` are those of its training, validation and test data."""
-
-    variant: str
-    config: ConfigDict
-    folder: RunFolder
-    fingerprints: Mapping[str, str]
-
-    @property
-    def name(self) -> str:
-        return f"{self.variant}, seed {self.config.seed}"
-
-    def _receipt(self) -> str:
-        """Changes with anything that could leave `train` work to do, which `train` takes seconds to find out."""
-        scores = sorted(file.name for file in self.folder.scores.glob("*.json"))
-        return cache_key(flat_fields(self.config), self.fingerprints, self.folder.steps(), scores)
-
-    def is_finished(self) -> bool:
-        file = self.folder.path / _RECEIPT
-        return file.is_file() and file.read_bytes() == self._receipt().encode()
-
-    def mark_finished(self) -> None:
-        (self.folder.path / _RECEIPT).write_text(self._receipt())
-
-    def check_resumable(self) -> None:
-        if self.folder.steps():
-            saved = flat_fields(from_saved(self.folder.record()["config"]))
-            trained_on = {name: value for name, value in self.fingerprints.items() if name != "data.test"}
-            self.folder.check_resumable(flat_fields(self.config), saved, trained_on)
 
 
 class Sweep:
@@ -67,32 +37,39 @@ class Sweep:
         source: A preset or launch file that defines `get_config()` and `get_sweep()`.
         overrides: Fields for every run. They win over a variant's own.
         seeds: In place of the launch file's.
+        overwrite: Lets runs start afresh where they cannot resume, and `folder` hold other files.
     """
 
     def __init__(
-        self, source: str, folder: Path, overrides: Mapping[str, Any], seeds: Sequence[int] | None = None
+        self,
+        source: str,
+        folder: str | os.PathLike[str],
+        overrides: Mapping[str, Any],
+        seeds: Sequence[int] | None = None,
+        overwrite: bool = False,
     ) -> None:
-        self.folder = folder
+        self.folder = writable_path(folder, "--workdir")
         self.variants, self.seeds = _read_plan(source, seeds)
-        _check_folder(folder)
+        _check_folder(self.folder, overwrite)
         configs = _variant_configs(source, self.variants, overrides)
         fingerprints = functools.cache(_fingerprints)
         self.runs = [
             SweepRun(
                 variant,
+                source,
                 from_saved(flat_fields(config) | {"seed": seed}),
-                RunFolder(sweep_run(folder, variant, seed)),
+                RunFolder(sweep_run(self.folder, variant, seed)),
                 fingerprints(config.data.train, config.data.val, config.data.test),
+                overwrite,
             )
             for variant, config in configs.items()
             for seed in self.seeds
         ]
         for run in self.runs:
-            run.folder.check_path()
             run.check_resumable()
         for variant in dict.fromkeys(run.variant for run in self.unfinished()):
             try:
-                rehearse(configs[variant])
+                Learner(configs[variant]).rehearse()
             except UserError as error:
                 raise UserError(f"{source}, variant {variant}: {error}") from None
 
@@ -101,8 +78,7 @@ class Sweep:
         return [run for run in self.runs[job::jobs] if not run.is_finished()]
 
     def write_record(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_json(self.folder / SWEEP_RECORD, {"variants": list(self.variants), "seeds": self.seeds})
+        write_sweep(self.folder, self.variants, self.seeds)
         # They have not been checked against this config, so they may not be pooled with its runs.
         found = {record.parent for record in self.folder.glob("*/seed*/run.json")}
         if others := sorted(found - {run.folder.path for run in self.runs}):
@@ -114,23 +90,6 @@ class Sweep:
         notes = Notes()
         methods, benchmarks = gather(read_trials([self.folder], notes), notes)
         return main_table(methods, benchmarks, {}, with_published=False)
-
-
-def train_in_turn(runs: Sequence[SweepRun]) -> None:
-    """In this process. A run that fails, as one that diverges does, stays unfinished and does not stop the rest."""
-    from cod_jax.training.launch import train  # Loads Orbax, which a finished sweep does without.
-    from cod_jax.training.loop import Interrupted
-
-    for number, run in enumerate(runs, 1):
-        log.info("Run %d of %d: %s.", number, len(runs), run.name)
-        try:
-            train(run.config, run.folder.path)
-        except Interrupted:
-            raise
-        except UserError as error:
-            log.error("cod: %s: %s", run.name, error)
-        else:
-            run.mark_finished()
 
 
 def _read_plan(source: str, seeds: Sequence[int] | None) -> tuple[dict[str, Mapping[str, Any]], list[int]]:
@@ -160,10 +119,10 @@ def _is_folder_name(name: object) -> bool:
     return not (is_junk(name) or name.casefold() == SWEEP_RECORD or "/" in name or "\\" in name)
 
 
-def _check_folder(folder: Path) -> None:
+def _check_folder(folder: Path, overwrite: bool) -> None:
     # One listing, as another job may be writing the record just now.
     names = [path.name for path in folder.glob("*") if not is_junk(path.name)]
-    if folder.is_file() or (names and SWEEP_RECORD not in names):
+    if folder.is_file() or (names and SWEEP_RECORD not in names and not overwrite):
         raise UserError(f"{folder} holds other files, and is no sweep folder. Choose a new --workdir.")
 
 
@@ -179,7 +138,7 @@ def _variant_configs(
             config = configs[variant] = resolved(override(load_config(source, fields), overrides))
         except UserError as error:
             raise UserError(f"{source}, variant {variant}: {error}") from None
-        if config.distributed.detect or config.distributed.coordinator or config.distributed.processes > 1:
+        if distributed.is_asked_for(config.distributed):
             raise UserError("Each run of a sweep has one host. Leave distributed.* unset, and use --job and --jobs.")
     for field in overrides:
         if losers := [variant for variant, fields in variants.items() if field in fields]:

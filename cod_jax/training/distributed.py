@@ -1,11 +1,10 @@
-"""Several processes, one run; and stopping in good order, with one process or many."""
+"""Several processes, one run."""
 
 import contextlib
 import ipaddress
+import os
 import pickle
-import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -18,18 +17,34 @@ from input_pipeline.errors import UserError
 T = TypeVar("T")
 
 
+def is_asked_for(settings: ConfigDict) -> bool:
+    return bool(settings.detect or settings.coordinator or settings.processes > 1)
+
+
 def initialize(settings: ConfigDict) -> None:
     """Joins the other processes, if the config names any. JAX looks for a cluster only when `detect` is set."""
-    if jax.distributed.is_initialized() or not (settings.detect or settings.coordinator or settings.processes > 1):
+    if jax.distributed.is_initialized() or not is_asked_for(settings):
         return
     if settings.detect:
         try:
-            jax.distributed.initialize()
+            jax.distributed.initialize(local_device_ids=_slurm_gpus())
         except ValueError as error:
             raise UserError("JAX found no cluster. Set distributed.coordinator in place of detect.") from error
     else:
         _join(settings)
     gather(None)  # Connecting allows the processes only 30 s, and reading data may set them further apart than that.
+
+
+def _slurm_gpus() -> list[int] | None:
+    """All the GPUs that a Slurm task sees, if they are its alone. None leaves it to JAX, which gives task i GPU i.
+
+    That would leave a node's other GPUs idle beside its only task, and finds no GPU i where each task is shown one.
+    """
+    if "SLURM_NTASKS" not in os.environ or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    has_node = os.environ["SLURM_NTASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")
+    return list(range(len(gpus))) if gpus and (has_node or len(gpus) == 1) else None
 
 
 def _join(settings: ConfigDict) -> None:
@@ -92,27 +107,3 @@ def failing_together() -> Iterator[None]:
         message = str(error)
     if messages := list(filter(None, gather(message))):
         raise UserError(messages[0])
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], bool]]:
-    """A function to call after every step. After SIGTERM or Ctrl-C it is true, at the same step in all processes."""
-    received = []
-    together = jax.distributed.is_initialized()
-
-    def on_signal(number: int, frame: Any) -> None:
-        if signal.SIGINT in received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-        if together:
-            signal.raise_signal(signal.SIGTERM)
-
-    # Under jax.distributed, SIGTERM belongs to JAX's pre-emption service, which agrees on a step.
-    numbers = [signal.SIGINT] if together else [signal.SIGINT, signal.SIGTERM]
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, on_signal) for number in numbers if in_main_thread}
-    try:
-        yield multihost_utils.reached_preemption_sync_point if together else lambda step: bool(received)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

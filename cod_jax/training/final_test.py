@@ -1,60 +1,60 @@
 """The end of a run: its best checkpoint is read back and scored on the test sets."""
 
-import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cod_jax.console import track
-from cod_jax.inference.evaluation import make_sheet, save_sheets, score_images
+from cod_jax.inference.evaluation import make_sheet, score_images
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
 from cod_jax.inference.pictures import overlay
 from cod_jax.storage.run_folder import RunFolder
+from cod_jax.storage.sheets import save_run_sheets
 from cod_jax.training import distributed
 from input_pipeline.datasets import Dataset
-from input_pipeline.examples import load_checked
+from input_pipeline.errors import UserError, log
 from input_pipeline.images import write_png
-from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import quantise
 
-
-def check_readable(datasets: Sequence[Dataset]) -> None:
-    """Names a faulty test file before training, not after it."""
-    for dataset in datasets:
-        pairs = thread_map(functools.partial(load_checked, dataset), _own_share(dataset))
-        for _ in track(pairs, f"Checking {dataset.name}", len(_own_share(dataset))):
-            pass
+EXAMPLES = "examples"
+"""The name of the pictures' folder, and the setting in their origin, by which training knows its own."""
+_KINDS = ("photos", "masks", "overlays")
 
 
-def _own_share(dataset: Dataset) -> list[int]:
-    return np.array_split(np.arange(len(dataset)), jax.process_count())[jax.process_index()].tolist()
-
-
-def final_test(run: RunFolder, datasets: Sequence[Dataset], config: ConfigDict) -> dict[str, dict[str, Any]]:
+def final_test(
+    run: RunFolder, datasets: Sequence[Dataset], config: ConfigDict, overwrite: bool
+) -> dict[str, dict[str, Any]]:
     """Each process scores its share of the images, and all return the whole result."""
     if not datasets:
         return {}
-    model = load(run.path, dtype=config.dtype)
+    with distributed.failing_together():
+        model = load(run.path, dtype=config.dtype)
     sheets = []
     for dataset in datasets:
+        share = np.array_split(np.arange(len(dataset)), jax.process_count())[jax.process_index()].tolist()
         with distributed.failing_together():
-            scored = list(score_images(model, dataset, _own_share(dataset)))
+            scored = list(score_images(model, dataset, share))
         sheets.append(make_sheet(model, dataset, (pair for part in distributed.gather(scored) for pair in part)))
     if distributed.is_primary():
-        save_sheets(sheets, run.scores)
-        _save_examples(model, datasets[0], config.save_examples, run)
+        save_run_sheets(sheets, run.scores)
+        try:
+            _save_examples(model, datasets[0], config.save_examples, run.path / EXAMPLES, overwrite)
+        except UserError as error:  # They are not worth the run's result.
+            log.warning("Note: the example pictures were not renewed. %s", str(error).replace("--out", "--workdir"))
     return {sheet.dataset: sheet.summary() for sheet in sheets}
 
 
-def _save_examples(model: Model, dataset: Dataset, count: int, run: RunFolder) -> None:
-    for index, key in enumerate(dataset.keys[:count]):
-        image, _ = dataset.load(index)
-        mask = quantise(model.predict(image))
-        for kind, picture in {"photos": image, "masks": mask, "overlays": overlay(image, mask)}.items():
-            path = run.path / "examples" / kind / f"{key}.png"
+def _save_examples(model: Model, dataset: Dataset, count: int, folder: Path, overwrite: bool) -> None:
+    paths = [[folder / kind / f"{key}.png" for kind in _KINDS] for key in dataset.keys[:count]]
+    if not paths:
+        return
+    for index, row in enumerate(paths):
+        photo, _ = dataset.load(index)
+        mask = quantise(model.predict(photo))
+        for path, picture in zip(row, (photo, mask, overlay(photo, mask)), strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_png(path, picture)

@@ -11,9 +11,9 @@ from jax.sharding import Mesh
 
 from cod_jax.sharding import batch_sharding
 from cod_jax.storage.checkpoints import Checkpoints, Progress
-from cod_jax.training.distributed import stop_requests
-from cod_jax.training.monitor import SCORES, Monitor, average
+from cod_jax.training.monitor import Monitor, scores_of
 from cod_jax.training.state import NO_BAD_STEP, TrainState
+from cod_jax.training.stopping import Interrupted, stop_requests
 from input_pipeline.batch_type import Batch
 from input_pipeline.errors import UserError, log
 
@@ -21,10 +21,6 @@ from input_pipeline.errors import UserError, log
 def steps_ahead() -> int:
     """How far the host runs ahead of the device. A CPU gains nothing by it, and holds every queued step's buffers."""
     return 0 if jax.default_backend() == "cpu" else 3
-
-
-class Interrupted(UserError):
-    """Training saved a checkpoint and stopped, because of SIGTERM or Ctrl-C."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +58,8 @@ def validate(step: Callable[[Batch], Any], batches: Iterable[Batch], count: int,
     for batch in batches:
         results.append(step(to_devices(batch, mesh)))
         jax.block_until_ready(results[-1 - steps_ahead() :][0])  # Bounds the batches held on the device.
-    results = jax.device_get(results)
-    return average({name: np.concatenate([result[name] for result in results])[:count] for name in SCORES})
+    scores = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))
+    return {name: float(values.mean()) for name, values in scores.items()}
 
 
 @dataclasses.dataclass
@@ -77,7 +73,7 @@ class Loop:
     progress: Progress
 
     def run(self, state: TrainState, batches: Iterable[Batch]) -> None:
-        plan = self.plan
+        plan, step, interrupted = self.plan, self.plan.steps.start, False
         in_flight: collections.deque[tuple[int, Any]] = collections.deque()
         with stop_requests() as should_stop:
             for step, batch in enumerate(batches, start=plan.steps.start + 1):
@@ -94,14 +90,15 @@ class Loop:
                 gives_up = ends_epoch and not is_last and plan.is_out_of_patience(self.progress, step)
                 if due or gives_up or self.progress.best_step == step:
                     self.monitor.flush()
-                    self.checkpoints.save(state, self.progress, step)
+                    self.checkpoints.save(step, *state.to_host(), self.progress)
                 if gives_up:
                     log.info("Stopping early: validation was best at step %d.", self.progress.best_step)
+                if gives_up or interrupted:
                     break
-                if interrupted and not is_last:
-                    self.checkpoints.wait()
-                    raise Interrupted(f"Stopped and saved at step {step}. Run the same command to go on.")
             self.checkpoints.wait()
+        # A request that came during the last validation or save counts too, or a sweep would start its next run.
+        if interrupted or should_stop(step + 1):
+            raise Interrupted(f"Stopped and saved at step {step}. Run the same command to go on.")
 
     def _account(self, step: int, scalars: Any) -> None:
         scalars = jax.device_get(scalars)
@@ -110,7 +107,7 @@ class Loop:
                 f"The loss or a gradient was not finite at step {scalars['first_bad_step']}; nothing later was saved.\n"
                 "Try a lower optimizer.learning_rate, or dtype=float32, in a new --workdir."
             )
-        self.progress.epoch.append({name: float(scalars[name]) for name in SCORES})
+        self.progress.epoch.append(scores_of(scalars))
         self.monitor.step(step, scalars)
 
     def _end_epoch(self, state: TrainState, step: int) -> None:

@@ -1,0 +1,48 @@
+"""This process's batches, for training and for validation."""
+
+import dataclasses
+from collections.abc import Callable, Generator
+
+import jax
+from ml_collections import ConfigDict
+
+from cod_jax import trees
+from cod_jax.spec import from_fields
+from cod_jax.training.features import cache_features
+from cod_jax.training.learner import Learner
+from cod_jax.trees import Tree
+from input_pipeline.augmentation import Augmentation
+from input_pipeline.batch_type import Batch
+from input_pipeline.batches import Batches
+from input_pipeline.errors import log
+from input_pipeline.splits import Splits
+
+Stream = Callable[[Batches, range], Generator[Batch, None, None]]
+"""Yields the batches of these steps in order, as `tf_data.stream` and `batches.stream` do."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    train: Batches
+    val: Batches
+    augmentation: Augmentation
+
+    @classmethod
+    def of(cls, config: ConfigDict, splits: Splits) -> "Feed":
+        augmentation, share = from_fields(Augmentation, config.augment), (jax.process_index(), jax.process_count())
+        return cls(
+            Batches(splits.train, config.batch_size, config.data.edge_width, augmentation, config.seed, share),
+            Batches(splits.val, config.batch_size // config.accumulate, config.data.edge_width, share=share),
+            augmentation,
+        )
+
+    def add_features(self, learner: Learner, frozen: Tree) -> None:
+        """Has the batches carry a frozen encoder's cached outputs, where the config allows it."""
+        if not (learner.config.cache_features and learner.spec.has_frozen_encoder(learner.config)):
+            return
+        if not self.augmentation.only_flips:
+            log.info("Augmentations other than flips change the frozen features, so they are not cached.")
+            return
+        identity = [trees.fingerprint(trees.flatten(frozen)), str(learner.dtype)]
+        wanted = [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]
+        cache_features(learner.network, frozen, identity, wanted)
