@@ -1,6 +1,7 @@
 """What every dataset offers, and the two simplest kinds: folders and generated scenes."""
 
 import abc
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
@@ -9,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from input_pipeline import synthetic
+from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError, log
-from input_pipeline.folders import Pair, match_folders, pair_folders
-from input_pipeline.images import Encoded, read_image, read_mask
+from input_pipeline.folders import Pair, pair_folders
+from input_pipeline.images import content_id, note_frames, pixel_count, read_photo
 from input_pipeline.layouts import SEPARATOR, Layout
+from input_pipeline.masks import Meaning, decide, spread
 from input_pipeline.parallel import thread_map
 
 SIZE_TOLERANCE = 0.05
@@ -28,36 +31,71 @@ class Dataset(abc.ABC):
         keys: One distinct name for each example. A prediction is written to `<key>.png`.
         spec: A DATASET string, with absolute paths, that reopens exactly this dataset in any role.
         paths: The folders that it reads, where no output may go.
+        foreground: The text of the `::foreground=` option, if it was given.
     """
 
-    def __init__(self, name: str, keys: Sequence[str], spec: str, paths: tuple[Path, ...] = ()) -> None:
+    def __init__(
+        self, name: str, keys: Sequence[str], spec: str, paths: tuple[Path, ...] = (), foreground: str | None = None
+    ) -> None:
         self.name = name
         self.keys = keys
         self.spec = spec
         self.paths = paths
+        self.foreground = foreground
         self._noted: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    @functools.cached_property
+    def meaning(self) -> Meaning:
+        """How its masks are read. Raises `AmbiguousMasks` if that cannot be told."""
+        masks = (lambda index=index: self.sources(index)[1] for index in spread(len(self)))
+        return decide(masks, self.paths[-1] if self.paths else self.name, self.foreground)
+
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The uint8 (H, W, 3) photo, and the bool mask at its own size. Safe to call from several threads."""
         image_source, mask_source = self.sources(index)
-        image, mask = read_image(image_source), read_mask(mask_source)
+        (image, _, _, frames), mask = read_photo(image_source), self.meaning.read(mask_source)
+        note_frames(image_source, frames)
         if image.shape[:2] != mask.shape:
             image_name, mask_name = self.labels(index)
             sizes = f"{image_name} is {size_text(image.shape)} but its mask {mask_name} is {size_text(mask.shape)}"
             if not sizes_agree(image.shape, mask.shape):
-                raise UserError(f"{sizes}. Check that they belong together and are the same way up.")
+                named = filter(os.path.isabs, (image_name, mask_name))
+                raise UserError(f"{sizes}. Check that they belong together and are the same way up.", *named)
             if index not in self._noted and len(self._noted) < _SIZE_NOTES:
                 self._noted.add(index)
                 more = " `cod check` lists any others." if len(self._noted) == _SIZE_NOTES else ""
                 log.warning("%s. Using the mask at its own size.%s", sizes, more)
         return image, mask
 
+    def mask(self, index: int) -> np.ndarray:
+        """The bool mask alone."""
+        return self.meaning.read(self.sources(index)[1])
+
+    def pixel_count(self, index: int) -> int:
+        """The size of the photo or of its mask, whichever is larger, from their headers. 0 if they cannot be read."""
+        try:
+            return max(map(pixel_count, self.sources(index)))
+        except UserError:
+            return 0
+
     def labels(self, index: int) -> tuple[str, str]:
         """What messages call an example's photo and its mask."""
         return (f"{self.name}/{self.keys[index]}",) * 2
+
+    def photo_id(self, index: int) -> str:
+        """The photo's `content_id`."""
+        return self._ids[index][0]
+
+    def pair_id(self, index: int) -> str:
+        """A digest of the photo, its mask and how masks are read, but not of any name or path."""
+        return digest(part.encode() for part in (*self._ids[index], self.meaning.identity))
+
+    def has_changed(self, index: int) -> bool:
+        """Whether the example's files now differ from what its ids were computed from."""
+        return False
 
     @abc.abstractmethod
     def sources(self, index: int) -> tuple[Path | Encoded | np.ndarray, Path | Encoded | np.ndarray]:
@@ -67,35 +105,46 @@ class Dataset(abc.ABC):
     def fingerprint(self) -> str:
         """A digest of the keys and the content. It does not depend on where the dataset lies."""
 
+    @functools.cached_property
+    def _ids(self) -> list[tuple[str, str]]:
+        # Sizes and dates would be quicker, but a copy changes dates and an edit can keep both.
+        chunks = (range(len(self))[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
+        return [ids for chunk in thread_map(lambda chunk: list(map(self._ids_of, chunk)), chunks) for ids in chunk]
+
+    def _ids_of(self, index: int) -> tuple[str, str]:
+        photo, mask = self.sources(index)
+        return content_id(photo), content_id(mask)
+
 
 class FolderDataset(Dataset):
     """A folder of photos and a folder of masks."""
 
     def __init__(self, layout: Layout, pairs: Sequence[Pair]) -> None:
-        spec = f"{layout.images}{SEPARATOR}{layout.masks}"
-        super().__init__(layout.name, [key for key, _, _ in pairs], spec, (layout.images, layout.masks))
+        keys = [key for key, _, _ in pairs]
+        super().__init__(layout.name, keys, layout.spec, (layout.images, layout.masks), layout.foreground)
         self._pairs = pairs
 
     @classmethod
     def open(cls, layout: Layout) -> "FolderDataset":
         """Pairs the files. Every photo needs a mask."""
-        if layout.shares_masks:
-            pairs, without_mask, _ = match_folders(layout.images, layout.masks)
-            if pairs and not without_mask:  # The spare masks are the other part's, and need no note.
-                return cls(layout, pairs)
-        return cls(layout, pair_folders(layout.images, layout.masks))
+        return cls(layout, pair_folders(layout.images, layout.masks, note_spares=not layout.shares_masks))
 
-    def sources(self, index: int) -> tuple[Path, Path]:
+    def sources(self, index: int) -> tuple[Path, Path | np.ndarray]:
         return self._pairs[index][1:]
 
     def labels(self, index: int) -> tuple[str, str]:
-        image, mask = self.sources(index)
+        _, image, mask = self._pairs[index]
         return str(image), str(mask)
 
+    def has_changed(self, index: int) -> bool:
+        return self._ids_of(index) != self._ids[index]
+
     def fingerprint(self) -> str:
-        # Sizes and dates would be quicker, but a copy changes dates and an edit can keep both.
-        chunks = (self._pairs[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
-        return digest(part for parts in thread_map(_digest_pairs, chunks) for part in parts)
+        pairs = (
+            _joined([hashlib.sha256(os.fsencode(key)).digest(), *map(bytes.fromhex, ids)]).encode()
+            for key, ids in zip(self.keys, self._ids, strict=True)
+        )
+        return digest([*pairs, *([f"foreground={self.foreground}".encode()] if self.foreground else [])])
 
 
 class SyntheticDataset(Dataset):
@@ -105,12 +154,19 @@ class SyntheticDataset(Dataset):
         keys = [f"scene_{index:06d}" for index in range(count)]
         super().__init__("synthetic", keys, f"synthetic:{count}{SEPARATOR}seed={seed}")
         self._seed = seed
+        self.meaning = Meaning()
 
     def sources(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         return synthetic.scene(self._seed, range(len(self))[index])
 
+    def pixel_count(self, index: int) -> int:
+        return synthetic.SIZE**2
+
     def fingerprint(self) -> str:
         return digest([f"{self.spec} {synthetic.VERSION}".encode()])
+
+    def _ids_of(self, index: int) -> tuple[str, str]:
+        return (digest([f"synthetic {synthetic.VERSION} {self._seed} {index}".encode()]),) * 2
 
 
 def sizes_agree(image_shape: Sequence[int], mask_shape: Sequence[int]) -> bool:
@@ -128,16 +184,8 @@ def size_text(shape: Sequence[int]) -> str:
 
 def digest(parts: Iterable[bytes]) -> str:
     """One hexadecimal digest of a sequence of byte strings."""
-    combined = hashlib.sha256()
-    for part in parts:
-        combined.update(hashlib.sha256(part).digest())
-    return combined.hexdigest()
+    return _joined(hashlib.sha256(part).digest() for part in parts)
 
 
-def _digest_pairs(pairs: Sequence[Pair]) -> list[bytes]:
-    try:
-        return [
-            digest([os.fsencode(key), image.read_bytes(), mask.read_bytes()]).encode() for key, image, mask in pairs
-        ]
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+def _joined(digests: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(digests)).hexdigest()

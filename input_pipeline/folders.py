@@ -1,31 +1,47 @@
-"""Finding the images in a folder, and pairing them with masks by name, never by sort order."""
+"""Finding the images in a folder, and pairing them with masks."""
 
 import os
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from input_pipeline.errors import UserError, log
+from input_pipeline.matching import has_mask_suffix, match_keys
+from input_pipeline.names import unique_names
 
-EXTENSIONS = frozenset(
-    (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm")
+_PHOTOS = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif .ppm .pgm"
+EXTENSIONS = frozenset(_PHOTOS.split())
+
+# Pictures that are not read, and so must be named.
+_VIDEOS = (
+    ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts .m2ts .ts .3gp .3g2 .flv .ogv .mxf .asf .h264 .hevc"
 )
-MASK_SUFFIXES = ("_mask", "_gt", "-mask", "-gt", "_segmentation")
-
+_RAW = ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .raf .pef .srw .x3f .gpr .3fr .iiq .rwl .erf .mrw"
+_OTHER = (
+    ".jxl .jxr .jp2 .j2k .jpx .jpf .jif .jfi .mpo .apng .heics .avifs .psd .xcf .exr .hdr .tga .pcx .pbm .pnm .pam "
+    ".pfm .qoi .dib .dds .svg .dcm .nii .nii.gz .nrrd .mha .fits .czi .nd2 .lif .lsm .svs .ndpi .btf .insp"
+)
+_UNREAD = tuple(f"{_VIDEOS} {_RAW} {_OTHER}".split())
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir")  # Thumbnails and resource forks, under the names of the real images.
 _LISTED = 8
 
 Pair = tuple[str, Path, Path]
 
 
+class Listing(NamedTuple):
+    """A folder's images by key, and the videos and pictures of other formats that lie among them."""
+
+    images: dict[str, Path]
+    skipped: list[Path]
+
+
 class Pairing(NamedTuple):
-    """The (key, image or prediction, mask) triples in key order, and the files left over on each side."""
+    """The (key, image or prediction, mask) triples in key order, and the files left over."""
 
     pairs: list[Pair]
     without_mask: list[Path]
     spare_masks: list[Path]
+    skipped: list[Path]
 
 
 def is_junk(name: str) -> bool:
@@ -33,12 +49,12 @@ def is_junk(name: str) -> bool:
     return name.startswith(".") or name in _JUNK_FOLDERS
 
 
-def is_image_name(name: str) -> bool:
+def is_image_name(name: str, extensions: Collection[str] = EXTENSIONS) -> bool:
     """Whether a file of this name counts as an image. Its format is later read from its content."""
-    return not is_junk(name) and os.path.splitext(name)[1].lower() in EXTENSIONS
+    return not is_junk(name) and os.path.splitext(name)[1].lower() in extensions
 
 
-def list_images(folder: str | os.PathLike[str]) -> dict[str, Path]:
+def scan(folder: str | os.PathLike[str], extensions: Collection[str] = EXTENSIONS) -> Listing:
     """Every image under `folder`, sorted by key: its relative POSIX path without the extension.
 
     Files that would share a key keep their extensions (`a.jpg`, `a.png`), and are numbered if that is not enough,
@@ -46,67 +62,85 @@ def list_images(folder: str | os.PathLike[str]) -> dict[str, Path]:
     """
     folder = Path(folder)
     if not folder.is_dir():
-        raise UserError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. Give a folder.")
-    names = sorted(_walk(folder, "", frozenset()))
-    stems = [name.rpartition(".")[0] for name in names]
-    uses = Counter(map(_folded, stems))
-    taken = {stem for stem, count in uses.items() if count == 1}
-    images = {}
-    for name, key in zip(names, stems, strict=True):
-        if uses[_folded(key)] > 1:
-            key, number = name, 1
-            while _folded(key) in taken:
-                number += 1
-                key = f"{name}~{number}"
-            taken.add(_folded(key))
-        images[key] = folder / name
-    return dict(sorted(images.items()))
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise UserError(f"{folder} {problem}. Give a folder.", folder)
+    files = sorted(_walk(folder, "", frozenset()))
+    names = [name for name in files if os.path.splitext(name)[1].lower() in extensions]
+    keys = unique_names(((name.rpartition(".")[0], name) for name in names), "{}~{}")
+    images = {key: folder / name for key, name in sorted(zip(keys, names, strict=True))}
+    return Listing(images, [folder / name for name in files if _is_unread_picture(folder, name)])
+
+
+def list_images(folder: str | os.PathLike[str]) -> dict[str, Path]:
+    """`scan`'s images, with a note that names what was skipped."""
+    images, skipped = scan(folder)
+    note_skipped(skipped)
+    return images
+
+
+def note_skipped(skipped: Collection[Path]) -> None:
+    """Names every one, by folder."""
+    for folder in dict.fromkeys(path.parent for path in skipped):
+        names = [path.name for path in skipped if path.parent == folder]
+        what = counted(len(names), "file")
+        log.warning("Leaving out %s in %s (videos, or formats that are not read): %s.", what, folder, ", ".join(names))
 
 
 def pair_folders(
-    first: str | os.PathLike[str], masks: str | os.PathLike[str], *, every_mask: bool = False
+    first: str | os.PathLike[str], masks: str | os.PathLike[str], *, every_mask: bool = False, note_spares: bool = True
 ) -> list[Pair]:
-    """The (key, image or prediction, mask) triples of two folders, under the keys that `list_images(first)` gives.
+    """The (key, image or prediction, mask) triples of two folders.
 
     Args:
         first: A folder of images or of predictions.
         masks: A folder of masks.
-        every_mask: Whether each mask needs a partner, as in scoring. Otherwise each image does. Files left over on
-            the other side are listed in a note.
+        every_mask: Whether each mask needs a partner, as in scoring. Otherwise each image does.
+        note_spares: Whether files left over on the other side are listed in a note.
     """
-    pairs, without_mask, spare_masks = match_folders(first, masks)
+    return complete_pairs(match_folders(first, masks), first, masks, every_mask, note_spares)
+
+
+def complete_pairs(
+    pairing: Pairing, first: str | os.PathLike[str], masks: str | os.PathLike[str], every_mask: bool, note_spares: bool
+) -> list[Pair]:
+    """The pairs, unless a file that needs a partner lacks one."""
+    pairs, without_mask, spare_masks, skipped = pairing
+    note_skipped(skipped)
     if not pairs and not (without_mask and spare_masks):
-        raise UserError(f"No images in {masks if without_mask else first}. Give a folder of image files.")
+        folder = masks if without_mask else first
+        raise UserError(f"No images in {folder}. Give a folder of image files.", folder)
     noun = "prediction" if every_mask else "image"
     no_mask = f"{counted(len(without_mask), noun)} with no mask in {masks}: {listed(without_mask, first)}."
     no_partner = f"{counted(len(spare_masks), 'mask')} with no {noun} in {first}: {listed(spare_masks, masks)}."
     if spare_masks if every_mask else without_mask:
         fix = "Files pair by name: x.jpg with x.png, x_mask.png or x_gt.png. Add what is missing, or move these away."
-        raise UserError(f"{no_partner if every_mask else no_mask}\n{fix}")
-    if without_mask or spare_masks:
+        raise UserError(f"{no_partner if every_mask else no_mask}\n{fix}", first if every_mask else masks)
+    if note_spares and (without_mask or spare_masks):
         log.warning("Leaving out %s", no_mask if every_mask else no_partner)
     return pairs
 
 
 def match_folders(first: str | os.PathLike[str], masks: str | os.PathLike[str]) -> Pairing:
-    """Pairs what can be paired, and reports the rest without judging it."""
-    images, mask_files = list_images(first), list_images(masks)
-    if os.path.samefile(first, masks):
-        suffixed = {key: path for key, path in mask_files.items() if has_mask_suffix(key)}
-        if 0 < len(suffixed) < len(images):
-            images, mask_files = {key: path for key, path in images.items() if key not in suffixed}, suffixed
-    partner = _match_keys(images, mask_files)
-    used = set(partner.values())
+    """Pairs what can be paired, and reports the rest unjudged. A folder with no image may hold `.npy` files."""
+    images, mask_files = (found if (found := scan(one)).images else scan(one, [".npy"]) for one in (first, masks))
+    if not os.path.samefile(first, masks):
+        return match_listings(images, mask_files)
+    suffixed = {key: path for key, path in images.images.items() if has_mask_suffix(key)}
+    if 0 < len(suffixed) < len(images.images):
+        images = images._replace(images={key: path for key, path in images.images.items() if key not in suffixed})
+        return match_listings(images, Listing(suffixed, []))
+    return match_listings(images, Listing(images.images, []))
+
+
+def match_listings(first: Listing, masks: Listing) -> Pairing:
+    matches = match_keys(first.images, masks.images)
+    used = {mask for _, mask in matches.values()}
     return Pairing(
-        [(key, path, mask_files[partner[key]]) for key, path in images.items() if key in partner],
-        [path for key, path in images.items() if key not in partner],
-        [path for key, path in mask_files.items() if key not in used],
+        sorted((key, first.images[image], masks.images[mask]) for image, (key, mask) in matches.items()),
+        [path for key, path in first.images.items() if key not in matches],
+        [path for key, path in masks.images.items() if key not in used],
+        list(dict.fromkeys(first.skipped + masks.skipped)),
     )
-
-
-def has_mask_suffix(stem: str) -> bool:
-    """Whether a name such as `frog_mask` marks its file as a mask."""
-    return stem.lower().endswith(MASK_SUFFIXES)
 
 
 def counted(count: int, noun: str) -> str:
@@ -116,7 +150,7 @@ def counted(count: int, noun: str) -> str:
 
 def listed(paths: Collection[Path], folder: str | os.PathLike[str]) -> str:
     """The first few paths, relative to `folder`, on one line."""
-    shown = ", ".join(path.relative_to(folder).as_posix() for path in list(paths)[:_LISTED])
+    shown = ", ".join(Path(os.path.relpath(path, folder)).as_posix() for path in list(paths)[:_LISTED])
     return shown if len(paths) <= _LISTED else f"{shown} and {len(paths) - _LISTED:,} more"
 
 
@@ -127,48 +161,20 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not entry.is_dir():
-                if is_image_name(entry.name):
-                    yield prefix + entry.name
-            elif not is_junk(entry.name):
+            if is_junk(entry.name):
+                continue
+            if entry.is_dir():
                 yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
+            else:
+                yield prefix + entry.name
 
 
-def _folded(key: str) -> str:
-    """The name as macOS and Windows compare it. Archives made on macOS also spell accents differently."""
-    return unicodedata.normalize("NFC", key).casefold()
-
-
-def _match_keys(images: Collection[str], masks: Collection[str]) -> dict[str, str]:
-    """Maps image keys to mask keys. Stricter rules go first, and a rule that fits two files pairs neither."""
-    views: list[Callable[[str], str]] = [str, _folded]
-    if not all(any("/" in key for key in keys) for keys in (images, masks)):
-        # Only where one side is flat: cats/1 must never take the mask of dogs/1.
-        views.append(lambda key: _folded(key).rpartition("/")[2])
-    partner: dict[str, str] = {}
-    used: set[str] = set()
-    for view in views:
-        if len(partner) == min(len(images), len(masks)):
-            break
-        by_name = _unambiguous((view(key), key) for key in images)
-        mask_names = [(view(key), key) for key in masks]
-        candidates = []
-        for suffix in ("", *MASK_SUFFIXES):
-            stripped = _unambiguous(
-                (name[: len(name) - len(suffix)], key) for name, key in mask_names if name.lower().endswith(suffix)
-            )
-            candidates.append([(by_name[name], key) for name, key in stripped.items() if name in by_name])
-        # The folder's main convention goes first, in case an image's own name ends like a mask's.
-        for matches in sorted(candidates, key=len, reverse=True):
-            for image, mask in matches:
-                if image not in partner and mask not in used:
-                    partner[image] = mask
-                    used.add(mask)
-    return partner
-
-
-def _unambiguous(named: Iterable[tuple[str, str]]) -> dict[str, str]:
-    groups = defaultdict(list)
-    for name, key in named:
-        groups[name].append(key)
-    return {name: keys[0] for name, keys in groups.items() if len(keys) == 1}
+def _is_unread_picture(folder: Path, name: str) -> bool:
+    """By its extension; or, for a download that has none, by the first bytes of a JPEG or a PNG."""
+    if "." in name.rpartition("/")[2] or not (folder / name).is_file():
+        return name.lower().endswith(_UNREAD)
+    try:
+        with open(folder / name, "rb") as file:
+            return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
+    except OSError:
+        return False

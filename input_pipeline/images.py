@@ -1,260 +1,257 @@
-"""The one reader of photos, masks and predicted maps. Pillow decodes; this module decides what the values mean.
+"""The one reader of photos and predicted maps. What a ground-truth mask's values mean is decided in `masks`.
 
 Results are upright, as a viewer shows them. They may be read-only, or share memory with an array that was passed in.
 """
 
-import contextlib
+import hashlib
 import io
+import math
 import os
-import struct
-import warnings
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, PngImagePlugin
 
-from input_pipeline.errors import UserError
+from input_pipeline.arrays import is_array, one_image
+from input_pipeline.decoding import (
+    Decoded,
+    Encoded,
+    File,
+    decode,
+    file_bytes,
+    header,
+    name_of,
+    orientation,
+    stored_size,
+    unreadable,
+)
+from input_pipeline.errors import UserError, log
 
-MAX_PIXELS = 200_000_000
-MASK_THRESHOLD = 128  # PySODMetrics and the MATLAB toolbox take `> 128` as foreground.
+SOFTWARE = "cod-jax"
+"""The `Software` text of the predictions that we write, by which they are told from ground truth."""
 
-_FAINT = 32  # Below this, a grey level is a class label or compression noise, and not a colour someone chose.
-_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error)
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+Source = File | Image.Image | np.ndarray
+"""Any array-like, such as JAX's or PyTorch's, serves as a NumPy array does."""
+
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+_FEW_LEVELS = 32  # A deep photo that would keep fewer grey levels than this is stretched.
 
 
-class Encoded(NamedTuple):
-    """An image file held in memory, and what to call it in errors."""
+class Photo(NamedTuple):
+    """A photo, with what a picture made from it should keep."""
 
-    name: str
-    data: bytes
+    rgb: np.ndarray  # uint8 (H, W, 3).
+    alpha: np.ndarray | None  # uint8 (H, W), if any pixel is less than opaque.
+    icc_profile: bytes | None  # Only a profile that describes `rgb`: a grey or CMYK one no longer does.
+    frames: int  # How many the file holds. `rgb` is the first.
 
 
-Source = str | os.PathLike[str] | Encoded | Image.Image | np.ndarray
+class Map(NamedTuple):
+    """A predicted map. Only the other maps of its set can tell whether a 1 is an object, or a probability of 1/255."""
+
+    levels: np.ndarray  # uint8 (H, W).
+    ones: np.ndarray | None  # bool (H, W), if the map stores whole numbers, and none above 1.
 
 
 def read_image(source: Source) -> np.ndarray:
     """A photo as uint8 (H, W, 3). Alpha is dropped, and deeper samples are scaled."""
-    if isinstance(source, np.ndarray):
-        pixels = _to_8_bits(_checked(source), "the image array")
-        return np.dstack([pixels] * 3) if pixels.ndim == 2 else np.ascontiguousarray(pixels[..., :3])
-    with _decoded(source) as (image, _):
-        if _is_deep(image):
-            return np.dstack([_to_8_bits(_deep_samples(image), _name(source))] * 3)
-        if image.mode == "P":  # Pillow warns when a palette with transparency goes straight to RGB.
-            image = image.convert("RGBA")
-        return np.asarray(_in_mode(image, "RGB"))
+    return _rgb(decoded(source).pixels, source)
+
+
+def read_photo(source: Source) -> Photo:
+    """Like `read_image`, with the photo's transparency, colour profile and number of frames."""
+    pixels, _, frames, profile = decoded(source)
+    alpha = None
+    if isinstance(pixels, Image.Image):
+        alpha = np.asarray(in_mode(pixels, "RGBA").getchannel("A")) if pixels.has_transparency_data else None
+    elif pixels.shape[2:] == (4,):
+        alpha = to_8_bits(pixels[..., 3], source)
+    alpha = alpha if alpha is not None and alpha.min() < 255 else None
+    return Photo(_rgb(pixels, source), alpha, profile if profile and profile[16:20] == b"RGB " else None, frames)
 
 
 def read_map(source: Source) -> np.ndarray:
     """A predicted probability map as uint8 (H, W), with no stretching."""
-    if isinstance(source, np.ndarray):
-        pixels = _to_8_bits(_narrowed(_checked(source)), "the prediction array")
-        if pixels.ndim == 2:
-            return pixels
-        source = Image.fromarray(pixels)
-    with _decoded(source) as (image, _):
-        if _is_deep(image):
-            return _to_8_bits(_deep_samples(image), _name(source))
-        return np.asarray(_in_mode(_alpha_or_colour(image), "L"))
+    return read_prediction(source).levels
 
 
-def read_mask(source: Source) -> np.ndarray:
-    """A ground-truth mask as bool (H, W): grey above 128, or else whatever stands out from black."""
-    if isinstance(source, np.ndarray):
-        pixels = _checked(source)
-        if pixels.dtype == bool and pixels.ndim == 2:
-            return pixels
-        source = Image.fromarray(_mask_levels(pixels, "the mask array"))
-    with _decoded(source) as (image, lossy):
-        if _is_deep(image):
-            image = Image.fromarray(_mask_levels(_deep_samples(image), _name(source)))
-        image = _alpha_or_colour(image)
-        if image.mode == "P" and (labelled := _palette_labels(image)) is not None:
-            return labelled
-        grey = np.asarray(_in_mode(image, "L"))
-        foreground = grey > MASK_THRESHOLD
-        if foreground.any():
-            return foreground
-        if image.mode in ("1", "L"):
-            return _dim_foreground(grey, lossy)
-        return _dim_foreground(np.asarray(image.convert("RGB")).max(axis=-1), lossy)  # Pure red is only 76 as grey.
+def read_prediction(source: Source) -> Map:
+    """Like `read_map`, and also tells whether the map could be a mask of zeros and ones."""
+    pixels, _, frames, _ = decoded(source)
+    note_frames(source, frames)
+    whole = isinstance(pixels, Image.Image) or pixels.dtype.kind in "iu"
+    stored = None
+    if isinstance(pixels, np.ndarray):
+        stored = pixels if pixels.ndim == 2 else None
+        pixels = to_8_bits(_narrowed(pixels), source)
+        pixels = pixels if pixels.ndim == 2 else Image.fromarray(pixels)
+    elif has_label_palette(pixels):
+        stored = np.asarray(pixels)
+    levels = pixels if isinstance(pixels, np.ndarray) else np.asarray(in_mode(alpha_or_colour(pixels), "L"))
+    stored = levels if stored is None else stored
+    return Map(levels, stored > 0 if whole and stored.max() <= 1 else None)
 
 
-def image_size(path: str | os.PathLike[str] | Encoded) -> tuple[int, int]:
+def image_size(source: File) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
-    with _opened(path) as image:
-        return (image.width, image.height) if _orientation(image) >= 5 else (image.height, image.width)
+    return stored_size(source)
+
+
+def pixel_count(source: Any) -> int:
+    """How many pixels reading it will take, or 0 if it cannot be read: the reading then names the fault."""
+    if isinstance(source, Image.Image):
+        return source.width * source.height
+    if is_array(source):
+        return math.prod(sorted(np.shape(source))[-2:])
+    try:
+        return math.prod(stored_size(source)) if isinstance(source, str | os.PathLike | Encoded) else 0
+    except UserError:
+        return 0
+
+
+def content_id(source: File | np.ndarray) -> str:
+    """A digest of a file's bytes, or of an array's shape and values. Neither its name nor its place counts."""
+    if isinstance(source, np.ndarray):
+        return hashlib.sha256(f"{source.dtype}{source.shape}".encode() + source.tobytes()).hexdigest()
+    return hashlib.sha256(file_bytes(source)).hexdigest()
 
 
 def is_plain_photo(source: Encoded) -> bool:
-    """Whether this is an upright RGB JPEG or PNG, which any other decoder reads as `read_image` does."""
-    with _opened(source) as image:
-        return image.format in ("JPEG", "PNG") and image.mode == "RGB" and _orientation(image) == 1
+    """Whether this is a whole, upright, 8-bit RGB JPEG or PNG, which any other decoder reads as `read_image` does."""
+    if not source.data.startswith((b"\xff\xd8", b"\x89PNG")):
+        return False
+    with header(source) as image:
+        whole = source.data[24] == 8 if image.format == "PNG" else b"\xff\xd9" in source.data[-4096:]
+        return whole and image.format in ("JPEG", "PNG") and image.mode == "RGB" and orientation(image) == 1
 
 
-def write_png(path: str | os.PathLike[str] | io.BytesIO, array: np.ndarray, software: str = "") -> None:
+def write_png(
+    path: str | os.PathLike[str] | io.BytesIO,
+    array: np.ndarray,
+    text: Mapping[str, str] | None = None,
+    icc_profile: bytes | None = None,
+    software: str = "",
+) -> None:
     """Writes uint8 grey, RGB or RGBA. The lightest compression is several times faster than the default."""
     info = PngImagePlugin.PngInfo()
-    if software:
-        info.add_text("Software", software)
+    for key, value in (text or ({"Software": software} if software else {})).items():
+        info.add_text(key, value)
     try:
-        Image.fromarray(array).save(path, format="PNG", compress_level=1, pnginfo=info)
+        Image.fromarray(array).save(path, format="PNG", compress_level=1, pnginfo=info, icc_profile=icc_profile)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.", name_of(path)) from error
 
 
-def _name(source: Source) -> str:
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return source.name if isinstance(source, Encoded) else getattr(source, "filename", "") or "the image"
+def png_text(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The text that `write_png` stored, without decoding a pixel. Any other file, or a missing one, has none."""
+    try:
+        with PngImagePlugin.PngImageFile(os.fspath(path)) as image:
+            return {str(key): str(value) for key, value in image.info.items() if isinstance(value, str)}
+    except (OSError, SyntaxError, ValueError):
+        return {}
 
 
-def _allow_large_images() -> None:
-    """Pillow's own limit is below ours. The check in `_opened` replaces its warning."""
-    if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
-        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-        warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-@contextlib.contextmanager
-def _opened(source: str | os.PathLike[str] | Encoded | Image.Image) -> Iterator[Image.Image]:
-    """Reads the header. A failure to decode, here or in the caller's block, becomes a UserError."""
+def decoded(source: Any) -> Decoded:
+    """Any source's samples, as a PIL image or as an (H, W), (H, W, 3) or (H, W, 4) array."""
+    if is_array(source):
+        return Decoded(one_image(source))
     if not isinstance(source, str | os.PathLike | Encoded | Image.Image):
-        raise UserError(f"Expected a path, a PIL image or a NumPy array, but got {type(source).__name__}.")
-    _allow_large_images()
-    try:
-        with contextlib.ExitStack() as stack:
-            if isinstance(source, Image.Image):
-                image = source
-            else:
-                file = io.BytesIO(source.data) if isinstance(source, Encoded) else source
-                image = stack.enter_context(Image.open(file))
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except UserError:
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        limit = MAX_PIXELS // 1_000_000
-        raise UserError(f"{_name(source)} is above the limit of {limit} megapixels. Shrink or tile it.") from error
-    except UnidentifiedImageError as error:
-        raise UserError(f"Cannot read {_name(source)}: it is not an image. Replace or remove it.") from error
-    except _DECODER_ERRORS as error:
-        reason = getattr(error, "strerror", None) or f"it is damaged ({error}). Replace or remove it"
-        raise UserError(f"Cannot read {_name(source)}: {reason}.") from error
+        raise UserError(f"Expected a path, a PIL image or an array, but got {type(source).__name__}.")
+    result = decode(source)
+    if isinstance(pixels := result.pixels, Image.Image):
+        return result
+    try:  # A saved tensor often keeps its batch of one.
+        return result._replace(pixels=one_image(pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels))
+    except UserError as error:
+        raise unreadable(source, f"it holds an array of shape {pixels.shape}, which is not one image") from error
 
 
-@contextlib.contextmanager
-def _decoded(source: str | os.PathLike[str] | Encoded | Image.Image) -> Iterator[tuple[Image.Image, bool]]:
-    """Yields the upright image, and whether its format adds noise."""
-    with _opened(source) as image:
-        turn = _UPRIGHT.get(_orientation(image))
-        image.load()
-        yield image if turn is None else image.transpose(turn), image.format in ("JPEG", "MPO")
+def note_frames(source: object, frames: int) -> None:
+    if frames > 1:
+        log.warning("%s has %d frames. Using the first, and leaving out the rest.", name_of(source), frames)
 
 
-def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return 1
-    try:
-        # The base class's method: the PNG plugin's decodes every pixel, to look for EXIF after them.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except _DECODER_ERRORS:  # Viewers show a photo whose metadata is damaged, unturned.
-        return 1
-    return orientation if orientation in _UPRIGHT else 1
-
-
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)  # `convert` would copy.
 
 
-def _is_deep(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits of grey, which `convert` would clip."""
-    return image.mode.startswith(("I", "F"))
+def alpha_or_colour(image: Image.Image) -> Image.Image:
+    """The alpha channel if it draws a shape, and otherwise the image without it."""
+    if not image.has_transparency_data:
+        return image
+    image = in_mode(image, "RGBA")
+    alpha = image.getchannel("A")
+    return alpha if np.asarray(alpha).min() <= 128 else image.convert("RGB")
 
 
-def _deep_samples(image: Image.Image) -> np.ndarray:
-    samples = np.asarray(image)
-    return samples if image.mode == "F" else samples.clip(0, 65535).astype(np.uint16)
-
-
-def _checked(array: np.ndarray) -> np.ndarray:
-    """The array as (H, W), (H, W, 3) or (H, W, 4)."""
-    if array.size == 0 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise UserError(f"An image array must be (H, W) or (H, W, C) with 1, 3 or 4 channels, not {array.shape}.")
-    return array[..., 0] if array.shape[2:] == (1,) else array
+def has_label_palette(image: Image.Image) -> bool:
+    """Whether its indices are labels, with 0 as black, as in Pascal VOC. Other palettes only store greys or colours."""
+    if image.mode != "P":
+        return False
+    colours = np.zeros((256, 3), int)
+    palette = np.reshape(image.getpalette() or [], (-1, 3))
+    colours[: len(palette)] = palette
+    used = colours[np.flatnonzero(image.histogram())]
+    if image.has_transparency_data:  # Then the background is what is transparent, and that must be index 0.
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+        if np.asarray(image)[alpha <= 128].any():
+            return False
+    return not colours[0].any() and (not used.any() or np.ptp(used, axis=1).max() >= 32)
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:
     """Booleans as 0/255, and plain integers such as `np.where` gives as uint8."""
     if array.dtype == bool:
         return array * np.uint8(255)
-    if array.dtype.kind == "i" and array.min() >= 0 and array.max() <= 255:
+    if array.dtype.kind in "iu" and array.dtype.str[1:] not in ("u1", "u2") and 0 <= array.min() <= array.max() <= 255:
         return array.astype(np.uint8)
     return array
 
 
-def _to_8_bits(array: np.ndarray, name: str) -> np.ndarray:
+def to_8_bits(array: np.ndarray, source: object) -> np.ndarray:
+    """Scales the whole range of the array's type to 0-255."""
     if array.dtype == np.uint8:
         return array
-    if array.dtype.kind == "u" and array.itemsize == 2:
-        return ((array.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    is_file = not is_array(source)  # Pillow gives some 16-bit files as int32.
+    if array.dtype.str[1:] == "u2" or (is_file and array.dtype.str[1:] == "i4"):
+        return ((array.clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
     if array.dtype.kind != "f":
-        raise UserError(f"Cannot read {name}: it is {array.dtype}. Give uint8, uint16, or floats in [0, 1].")
+        raise unreadable(source, f"it is {array.dtype}. Give uint8, uint16, or floats in [0, 1]", "the array")
     low, high, slack = array.min(), array.max(), 1e-3  # Resizing overshoots by a rounding error.
     if not (low >= -slack and high <= 1 + slack):
-        raise UserError(f"Cannot read {name}: its floats run from {low:g} to {high:g}. Scale them to [0, 1].")
+        raise unreadable(source, f"its floats run from {low:g} to {high:g}. Scale them to [0, 1]", "the array")
     return np.rint(array * np.float32(255)).astype(np.uint8)
 
 
-def _mask_levels(array: np.ndarray, name: str) -> np.ndarray:
-    """Masks keep 0/1 and 0/255 in wide types too, where scaling would erase them."""
-    if array.dtype.kind == "f" and array.max() <= 1:
-        return (_to_8_bits(array, name) >= 128) * np.uint8(255)
-    if array.dtype.kind in "iuf" and array.min() >= 0 and array.max() <= 255:
-        return array.astype(np.uint8, copy=False)
-    return _to_8_bits(_narrowed(array), name)
+def _rgb(pixels: Image.Image | np.ndarray, source: object) -> np.ndarray:
+    if isinstance(pixels, Image.Image):
+        # Pillow warns when a palette with transparency goes straight to RGB.
+        return np.asarray(in_mode(in_mode(pixels, "RGBA") if pixels.mode == "P" else pixels, "RGB"))
+    samples = pixels[..., :3] if pixels.ndim == 3 else pixels
+    is_deep = samples.dtype.str[1:] == "u2" or (samples.dtype.kind == "i" and not is_array(source))
+    levels = _exposed(samples) if is_deep else to_8_bits(samples, source)
+    return np.dstack([levels] * 3) if levels.ndim == 2 else np.ascontiguousarray(levels)
 
 
-def _alpha_or_colour(image: Image.Image) -> Image.Image:
-    """The alpha channel if it draws a shape, and otherwise the image without it."""
-    if not image.has_transparency_data:
-        return image
-    image = _in_mode(image, "RGBA")
-    alpha = image.getchannel("A")
-    return alpha if np.asarray(alpha).min() <= MASK_THRESHOLD else image.convert("RGB")
+def _exposed(samples: np.ndarray) -> np.ndarray:
+    """A deep photo in 8 bits. Few sensors fill 16: a camera uses the lower 10 to 14, a thermal one a narrow band."""
+    step = max(1, int((samples.size / 250_000) ** 0.5))
+    probe = samples[::step, ::step]
+    least, most = int(samples.min()), int(samples.max())
+    low, high = np.percentile(probe, [0.1, 99.9])  # Without the dead and the stuck pixels.
+    if low == high:
+        low, high = least, most
+    if least >= 0 and most < 1 << 16:
+        widened = not (probe % 257).any() and most >= 257  # It was an 8-bit photo, however dark.
+        shift = 8 if widened else next(bits for bits in _SENSOR_BITS if most < 1 << bits) - 8
+        if widened or shift == 0 or low == high or high - low >= _FEW_LEVELS << shift:
+            return (samples >> shift).astype(np.uint8)
+    scaled = (samples.astype(np.float32) - np.float32(low)) * np.float32(255 / max(high - low, 1))
+    return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
 
 
-def _palette_labels(image: Image.Image) -> np.ndarray | None:
-    """The foreground of a mask whose indices are labels, or None if its palette just stores grey levels."""
-    used = np.flatnonzero(image.histogram())
-    colours = np.zeros((256, 3), int)
-    palette = np.reshape(image.getpalette() or [], (-1, 3))
-    colours[: len(palette)] = palette
-    colours = colours[used]
-    if len(used) == 1 or (colours.any() and np.ptp(colours, axis=1).max() < _FAINT):
-        return None
-    return np.asarray(image) != used[colours.sum(axis=1).argmin()]
+def read_mask(source: Source) -> np.ndarray:
+    from input_pipeline import masks
 
-
-def _dim_foreground(levels: np.ndarray, lossy: bool) -> np.ndarray:
-    """The foreground of a mask with no bright pixel: 0/1, class labels, a dark colour, or nothing at all."""
-    peak = int(levels.max())
-    if peak >= 2 * _FAINT and levels.min() < _FAINT:
-        return levels > peak // 2
-    if peak == 0 or lossy or levels.min() > 1:
-        return np.zeros(levels.shape, bool)
-    labelled = levels > 0
-    # Labels fill regions. Noise left by an earlier JPEG changes from one pixel to the next.
-    changes = np.count_nonzero(levels[:, 1:] != levels[:, :-1])
-    return labelled if peak == 1 or 2 * changes <= np.count_nonzero(labelled) else np.zeros_like(labelled)
+    return masks.read_mask(source)

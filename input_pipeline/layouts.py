@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from input_pipeline.errors import UserError
-from input_pipeline.folders import has_mask_suffix, is_image_name, is_junk
+from input_pipeline.folders import is_image_name, is_junk
+from input_pipeline.matching import has_mask_suffix
 
 T = TypeVar("T")
 Role = Literal["train", "val", "test"]
@@ -27,6 +28,12 @@ class Layout(NamedTuple):
     name: str
     images: Path
     masks: Path
+    foreground: str | None = None
+
+    @property
+    def spec(self) -> str:
+        option = f"{SEPARATOR}foreground={self.foreground}" if self.foreground else ""
+        return f"{self.images}{SEPARATOR}{self.masks}{option}"
 
     @property
     def shares_masks(self) -> bool:

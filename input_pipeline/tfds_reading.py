@@ -14,6 +14,7 @@ from input_pipeline.dataset_types import Dataset, digest
 from input_pipeline.errors import UserError
 from input_pipeline.images import Encoded
 from input_pipeline.layouts import SEPARATOR, Role, pick_part, role_of
+from input_pipeline.masks import Meaning
 from input_pipeline.specs import TFDS_PREFIX, split_options
 from input_pipeline.tfds_converting import with_random_access
 from input_pipeline.tfds_storage import MANIFEST_FILE, locate
@@ -77,6 +78,7 @@ class TfdsDataset(Dataset):
         if len(set(keys)) < len(keys):
             raise UserError(f"The split {split} of {folder} holds some names twice. Give its parts as two datasets.")
         super().__init__(name, keys, f"{TFDS_PREFIX}{folder}{SEPARATOR}split={split}{self._reading}", (folder,))
+        self.meaning = Meaning()
 
     def sources(self, index: int) -> tuple[Encoded | np.ndarray, Encoded | np.ndarray]:
         example = self._parser.parse_example(self._record(index))

@@ -86,7 +86,7 @@ def test_photo_arrays():
 
 @pytest.mark.parametrize(
     "source",
-    [RGB.transpose(2, 0, 1), RGB[None], RGB[:0], GREY[0], RGB * 1.0, RGB.astype(int), np.full((4, 4), np.nan), [1]],
+    [RGB[..., :2], RGB[None], RGB[:0], GREY[0], RGB * 1.0, RGB.astype(int), np.full((4, 4), np.nan), [1]],
 )
 def test_other_arrays_are_refused(source):
     with pytest.raises(UserError):
@@ -188,7 +188,7 @@ def png_claiming(path, width, height):
 def test_size_limit_is_judged_from_the_header(tmp_path):
     assert image_size(png_claiming(tmp_path / "big.png", 19_000, 10_000)) == (10_000, 19_000)
     for side in (15_000, 60_000):
-        with pytest.raises(UserError, match=r"huge.png .*200 megapixels"):
+        with pytest.raises(UserError, match=r"huge.png.*200 megapixels"):
             read_image(png_claiming(tmp_path / "huge.png", side, side))
 
 

@@ -36,13 +36,16 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     return cv2.resize(grey, (THUMBNAIL_SIZE, THUMBNAIL_SIZE), interpolation=cv2.INTER_AREA)
 
 
-def find_repeats(thumbnails: np.ndarray) -> list[Repeat]:
-    """The pairs that show one photo, among uint8 thumbnails (N, S, S). Blank ones match nothing."""
+def find_repeats(thumbnails: np.ndarray, known: int = 0) -> list[Repeat]:
+    """The pairs that show one photo, among uint8 thumbnails (N, S, S). Blank ones match nothing.
+
+    With `known`, only pairs of one of the first so many thumbnails and one of the rest are looked for.
+    """
     repeats: dict[tuple[int, int], Repeat] = {}
     spectra = _spectra(thumbnails)
     for mirrored in (False, True):
-        queries = _spectra(thumbnails[:, :, ::-1]) if mirrored else spectra
-        for first, second in _candidates(spectra, queries):
+        queries = _spectra(thumbnails[known:, :, ::-1]) if mirrored else spectra[known:]
+        for first, second in _candidates(spectra[: known or None], queries, known):
             similarity = _similarity(thumbnails[first], thumbnails[second, :, :: -1 if mirrored else 1])
             if similarity >= _MIN_CORRELATION:
                 repeats.setdefault((first, second), Repeat(first, second, similarity, mirrored))
@@ -60,11 +63,11 @@ def _spectra(thumbnails: np.ndarray) -> np.ndarray:
     return spectra
 
 
-def _candidates(spectra: np.ndarray, queries: np.ndarray) -> Iterator[tuple[int, int]]:
-    """For each query, the nearest few of the spectra before it."""
+def _candidates(spectra: np.ndarray, queries: np.ndarray, offset: int) -> Iterator[tuple[int, int]]:
+    """For each query, the nearest few of the spectra before it. The first query has the index `offset`."""
     for start in range(0, len(queries), _BLOCK):
-        block = queries[start : start + _BLOCK] @ spectra[: start + _BLOCK].T
-        for second, row in enumerate(block, start):
+        block = queries[start : start + _BLOCK] @ spectra[: offset + start + _BLOCK].T
+        for second, row in enumerate(block, offset + start):
             near = np.flatnonzero(row[:second] >= _MIN_SPECTRUM_SIMILARITY)
             for first in near[np.argsort(-row[near], kind="stable")[:_MAX_CANDIDATES]]:
                 yield int(first), second

@@ -83,7 +83,7 @@ def _open(found: Dataset | Layout) -> tuple[Dataset, Findings]:
         dataset: Dataset = FolderDataset(found, pairing.pairs)
         pairing = pairing._replace(spare_masks=[]) if found.shares_masks else pairing
     else:
-        dataset, pairing = found, Pairing([], [], [])
+        dataset, pairing = found, Pairing([], [], [], [])
     without_mask, spare_masks = list(map(str, pairing.without_mask)), list(map(str, pairing.spare_masks))
     findings = Findings(len(dataset) + len(without_mask), len(dataset), without_mask, spare_masks)
     count = sum(not is_filler(key) for key in dataset.keys)

@@ -1,0 +1,240 @@
+"""From a file to its upright samples, or to an error that names the file and the cause.
+
+Pillow's size limit, its list of plug-ins and the warning filters belong to the whole process, so none is changed here.
+"""
+
+import contextlib
+import io
+import os
+import struct
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from input_pipeline.errors import UserError
+
+MAX_PIXELS = 200_000_000
+
+_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_END = b"\xff\xd9"
+_TAG = ExifTags.Base
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Encoded(NamedTuple):
+    """An image file held in memory, and what to call it in errors."""
+
+    name: str
+    data: bytes
+
+
+File = str | os.PathLike[str] | Encoded
+
+
+class Decoded(NamedTuple):
+    """A file's first frame. `pixels` is an array where Pillow would lose bits: (H, W) or (H, W, C), in RGB order."""
+
+    pixels: Image.Image | np.ndarray
+    lossy: bool = False
+    frames: int = 1
+    icc_profile: bytes | None = None
+
+
+def decode(source: File | Image.Image) -> Decoded:
+    """Reads a file, a NumPy `.npy` file included, by its content. A PIL image is only turned upright."""
+    with _explained(source):
+        if isinstance(source, Image.Image):
+            return _loaded(source)._replace(frames=1)  # Its owner has chosen a frame.
+        with _file(source) as file:
+            if file.read(6) == b"\x93NUMPY":
+                file.seek(0)
+                return Decoded(np.load(file, allow_pickle=False))
+            try:
+                image = _identified(file)
+            except UnidentifiedImageError:
+                return Decoded(_other_tiff(file, source))
+            if _is_deep_colour(image) and (samples := _deep_samples(file)) is not None:
+                frames = getattr(image, "n_frames", 1)
+                return Decoded(_turned(samples, orientation(image)), False, frames, image.info.get("icc_profile"))
+            try:
+                return _loaded(image)
+            except OSError:
+                if image.format not in ("JPEG", "MPO") or (whole := _without_end_marker(file)) is None:
+                    raise
+                return whole
+
+
+@contextlib.contextmanager
+def header(source: File) -> Iterator[Image.Image]:
+    """The image with none of its pixels decoded."""
+    with _explained(source), _file(source) as file:
+        yield _identified(file)
+
+
+def stored_size(source: File) -> tuple[int, int]:
+    """The upright (height, width), from the header alone where there is one that Pillow reads."""
+    with _explained(source), _file(source) as file, contextlib.suppress(UnidentifiedImageError):
+        image = _identified(file)
+        return image.size if orientation(image) >= 5 else image.size[::-1]
+    return np.shape(decode(source).pixels)[:2]  # type: ignore[arg-type,return-value]
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied."""
+    if image.format == "TIFF":  # The decoders turn these themselves.
+        return 1
+    try:
+        # The base class's method: the PNG plugin's decodes every pixel, to look for EXIF after them.
+        value = Image.Image.getexif(image).get(_TAG.Orientation)
+    except _DECODER_ERRORS:  # Viewers show a photo whose metadata is damaged, unturned.
+        return 1
+    return value if value in _UPRIGHT else 1
+
+
+def file_bytes(source: File) -> bytes:
+    with _explained(source), _file(source) as file:
+        return file.read()
+
+
+def name_of(source: object, otherwise: str = "the image") -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return source.name if isinstance(source, Encoded) else getattr(source, "filename", "") or otherwise
+
+
+def unreadable(source: object, reason: str, otherwise: str = "the image") -> UserError:
+    name = name_of(source, otherwise)
+    return UserError(f"Cannot read {name}: {reason}.", *[name] * os.path.isabs(name))
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Image.DecompressionBombError(f"it is above the limit of {MAX_PIXELS // 1_000_000} megapixels")
+
+
+@contextlib.contextmanager
+def _explained(source: File | Image.Image) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise unreadable(source, f"{str(error).rstrip('.')}. Shrink or tile it") from error
+    except UnidentifiedImageError as error:
+        raise unreadable(source, "it is not an image of a known format. Replace or remove it") from error
+    except _DECODER_ERRORS as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()}). Replace or remove it"
+        raise unreadable(source, reason) from error
+
+
+def _file(source: File) -> IO[bytes]:
+    return io.BytesIO(source.data) if isinstance(source, Encoded) else open(source, "rb")
+
+
+def _identified(file: IO[bytes]) -> Image.Image:
+    """`Image.open`, with our size limit in place of Pillow's lower one."""
+    file.seek(0)
+    start = file.read(16)
+    for factory, accepts in _plugins(start):
+        with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):  # A plug-in's "not mine".
+            if accepts is None or ((answer := accepts(start)) and not isinstance(answer, str)):
+                file.seek(0)
+                image = factory(file, "")
+                check_size(image.height, image.width)
+                return image
+    raise UnidentifiedImageError
+
+
+def _plugins(start: bytes) -> Iterator[Any]:
+    """The common formats first, so that most programs never import the rest."""
+    for register in (Image.preinit, Image.init):
+        register()
+        yield from list(Image.OPEN.values())
+    if start[4:8] == b"ftyp":
+        from pi_heif import HeifImageFile
+
+        yield HeifImageFile, None
+
+
+def _loaded(image: Image.Image) -> Decoded:
+    check_size(image.height, image.width)
+    turn = _UPRIGHT.get(orientation(image))
+    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # A phone's JPEG carries previews of itself.
+    if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
+        tags = image.getexif()  # This plug-in applies Pillow's limit again, unless it finds the memory allocated.
+        if getattr(image, "tile", None):
+            image.im = Image.new(image.mode, (tags[_TAG.ImageWidth], tags[_TAG.ImageLength])).im
+    image.load()
+    upright = image if turn is None else image.transpose(turn)
+    pixels = np.asarray(upright) if upright.mode.startswith(("I", "F")) else upright
+    return Decoded(pixels, image.format in ("JPEG", "MPO", "HEIF", "AVIF"), frames, image.info.get("icc_profile"))
+
+
+def _without_end_marker(file: IO[bytes]) -> Decoded | None:
+    """A JPEG that lacks only its last two bytes, as some phones write panoramas.
+
+    Given an end marker, the decoder makes up whatever is missing. So the file is also decoded with junk after it:
+    if no pixel changes, every pixel came from the file.
+    """
+    file.seek(0)
+    data = file.read().removesuffix(b"\xff")
+    with contextlib.suppress(*_DECODER_ERRORS):
+        image = _identified(io.BytesIO(data + _JPEG_END))
+        junk = b"\xa5" * 32 + (_JPEG_END if image.info.get("progressive") else b"")
+        ended, padded = _loaded(image), _loaded(_identified(io.BytesIO(data + junk)))
+        if ended.pixels.tobytes() == padded.pixels.tobytes():
+            return ended
+    return None
+
+
+def _is_deep_colour(image: Any) -> bool:
+    """Whether it has 16 bits in each colour, of which Pillow keeps the upper 8."""
+    return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
+
+
+def _deep_samples(file: IO[bytes]) -> np.ndarray | None:
+    import cv2
+
+    file.seek(0)
+    try:
+        samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        return None
+    return samples if samples is None or samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]]
+
+
+def _other_tiff(file: IO[bytes], source: File) -> np.ndarray:
+    """Floating-point colour, which Pillow does not open."""
+    file.seek(0)
+    if file.read(4) not in _TIFF_SIGNATURES:
+        raise UnidentifiedImageError
+    tags = Image.Exif()
+    file.seek(0)
+    tags.load_from_fp(file)
+    if _TAG.ImageWidth not in tags or _TAG.ImageLength not in tags:
+        raise OSError("its TIFF header is incomplete")
+    check_size(tags[_TAG.ImageLength], tags[_TAG.ImageWidth])
+    bands, bits = tags.get(_TAG.SamplesPerPixel, 1), np.max(tags.get(_TAG.BitsPerSample, 1))
+    if bands > 1 and tags.get(_TAG.PhotometricInterpretation) != 2 and bands != 3:
+        raise unreadable(source, f"it has {bands} bands, and does not say which are colours. Save one or three of them")
+    interleaved = bands == 1 or tags.get(_TAG.PlanarConfiguration, 1) == 1  # OpenCV scrambles deep planes.
+    if bands > 4 or not interleaved or (samples := _deep_samples(file)) is None:
+        raise unreadable(source, f"this kind of TIFF ({bands} bands of {bits} bits) is not supported. Save it as PNG")
+    return samples
+
+
+def _turned(samples: np.ndarray, exif_orientation: int) -> np.ndarray:
+    if (turn := _UPRIGHT.get(exif_orientation)) is None:
+        return samples
+    return np.dstack([Image.fromarray(channel).transpose(turn) for channel in np.moveaxis(samples, -1, 0)])
