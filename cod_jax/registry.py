@@ -1,6 +1,7 @@
 """How a config's name for a model, a backbone or a loss finds its code."""
 
 import dataclasses
+import filecmp
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -41,12 +42,13 @@ class Registry(Generic[T]):
         return found
 
     def supply(self, name: str, value: T, file: Path) -> None:
-        """Saved models hold only the name, so it may not mean two things. A file may redefine its own."""
+        """Saved models hold only the name, so it may not mean two things. A file or its copy may redefine its own."""
         if self._installed(name) not in (None, value):
-            raise UserError(f"{file} defines the {self.kind} {name!r}, but one is installed by that name. Rename it.")
+            raise UserError(f"{file} defines the {self.kind} {name!r}, but one is installed already. Rename it.", file)
         earlier, origin = self._supplied.get(name, (value, file))
-        if earlier != value and origin != file and origin.exists():
-            raise UserError(f"{origin} and {file} both define a {self.kind} named {name!r}. Rename one.", origin, file)
+        if earlier != value and origin.exists() and not filecmp.cmp(origin, file, shallow=False):
+            fix = "Rename one, or have both import it from one module."
+            raise UserError(f"{origin} and {file} both define a {self.kind} named {name!r}. {fix}", origin, file)
         self._supplied[name] = value, file
 
     def _installed(self, name: str) -> T | None:

@@ -1,6 +1,8 @@
 """Our backbones against values from timm and transformers, which `python -m benchmarks.parity --write-golden` saves."""
 
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from benchmarks.seeded import backbone_stages, relative_error, sample, seeded_state
+from cod_jax.backbones import BACKBONES
 from cod_jax.backbones.weights import load_backbone
 from input_pipeline.errors import UserError
 
@@ -40,13 +43,64 @@ def file(tmp_path):
 
 @pytest.mark.parametrize(
     ("backbone", "sizes"),
-    [("res2net50", ["even", "odd"]), ("resnet18", ["even", "odd"]), ("resnet50", ["odd"]), ("dinov2_small", ["odd"])],
+    [
+        *((backbone, ["even", "odd"]) for backbone in ("res2net50", "resnet18")),
+        *((backbone, ["odd"]) for backbone in ("resnet50", "pvt_v2_b2", "convnext_tiny", "dinov2_small")),
+    ],
 )
 def test_every_stage_equals_the_reference(backbone, sizes, file):
     save_file(state_of(backbone), file)
     for size, stages in backbone_stages(backbone, str(file.parent), sizes).items():
         for stage, expected in zip(stages, golden(backbone)[size], strict=True):
             assert relative_error(sample(stage), expected) < 1e-4
+
+
+AUTHORS_NAMES = {
+    "pvt_v2_b2": {
+        r"^patch_embed": "patch_embed1",
+        r"stages\.(\d)\.(blocks|norm)": lambda m: f"{m[2].removesuffix('s')}{int(m[1]) + 1}",
+        r"stages\.(\d)\.downsample": lambda m: f"patch_embed{int(m[1]) + 1}",
+        r"dwconv": "dwconv.dwconv",
+    },
+    "convnext_tiny": {
+        r"^stem": "downsample_layers.0",
+        r"stages\.(\d)\.downsample": r"downsample_layers.\1",
+        r"blocks\.|(?<=head\.)fc\.|head\.(?=norm)": "",
+        r"conv_dw": "dwconv",
+        r"mlp\.fc": "pwconv",
+    },
+}
+
+
+def authors_name(backbone, name):
+    for pattern, replacement in AUTHORS_NAMES[backbone].items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+@pytest.mark.parametrize("backbone", AUTHORS_NAMES)
+def test_the_authors_names_convert_as_timms_do(backbone):
+    shapes = json.loads(golden(backbone)["shapes"].item())
+    timms = {name: np.full([min(2, side) for side in shape], i) for i, (name, shape) in enumerate(shapes.items())}
+    authors = {authors_name(backbone, name): value for name, value in timms.items()}
+    assert len(authors.keys() & timms.keys()) <= 2
+    convert = BACKBONES.find(backbone).convert
+    np.testing.assert_equal(convert(authors), convert(timms))
+
+
+def test_default_weights_come_from_their_pinned_revision(resnet18, tmp_path, monkeypatch):
+    """In the hub's cache, "main" has moved on to other weights."""
+    spec, cache = BACKBONES.find("resnet18"), tmp_path / "models--timm--resnet18.a1_in1k"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    (cache / "refs").mkdir(parents=True)
+    (cache / "refs" / "main").write_text("0" * 40)
+    for revision, value in {spec.revision: 1, "0" * 40: 2}.items():
+        (snapshot := cache / "snapshots" / revision).mkdir(parents=True)
+        save_file(resnet18 | {"bn1.bias": np.full(64, value, np.float32)}, snapshot / "model.safetensors")
+    assert load_backbone("resnet18", spec.weights)["params/backbone/stem0/bias"][0] == 1
+    shutil.rmtree(cache / "snapshots" / spec.revision)
+    assert load_backbone("resnet18", spec.weights)["params/backbone/stem0/bias"][0] == 2  # Tests are offline.
+    shutil.rmtree(cache)
 
 
 @pytest.mark.parametrize(
@@ -65,11 +119,12 @@ def test_weights_that_do_not_fit_are_named(resnet18, file, changes, named):
         load_backbone("resnet18", str(file))
 
 
-@pytest.mark.parametrize("backbone", ["resnet_tiny", "dinov2_small"])
+@pytest.mark.parametrize("backbone", ["resnet_tiny", "dinov2_small", "convnext_tiny"])
 def test_another_backbones_weights_are_an_error(resnet18, file, backbone):
     save_file(resnet18, file)
-    with pytest.raises(UserError, match=f"not for model.backbone={backbone}"):
+    with pytest.raises(UserError, match=f"not for model.backbone={backbone}") as error:
         load_backbone(backbone, str(file))
+    assert ("It holds the weights of model.backbone=resnet18" in str(error.value)) == (backbone == "resnet_tiny")
 
 
 @pytest.mark.parametrize("name", ["absent.safetensors", "absent.pth", "."])

@@ -1,5 +1,6 @@
 """Presets, launch files and overrides."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -8,7 +9,10 @@ import pytest
 
 from cod_jax import UserError, load_config
 from cod_jax.cli import main
-from cod_jax.config import flat_fields, from_saved, parse_overrides, presets, resolved
+from cod_jax.config import flat_fields, from_saved, parse_overrides, preprocessing_of, presets, resolved, result_fields
+from cod_jax.spec import find_spec
+from tests import small_model
+from tests.configs import small
 
 
 @pytest.mark.parametrize("name", presets())
@@ -40,6 +44,62 @@ def test_overrides_take_their_fields_types():
     assert isinstance(config.optimizer.learning_rate, float)
 
 
+@pytest.mark.parametrize(
+    ("size", "saved"), [(64, 64), ("64", 64), ("64x64", 64), ("320x480", [320, 480]), ((320, 480), [320, 480])]
+)
+def test_a_size_is_a_side_or_a_height_and_a_width(size, saved):
+    assigned = load_config("me2f")
+    assigned.image_size = size
+    for config in (assigned, load_config("me2f", {"image_size": size})):
+        fields = json.loads(json.dumps(flat_fields(resolved(config))))
+        assert fields["image_size"] == saved
+        assert preprocessing_of(from_saved(fields)).shape[:2] == ((64, 64) if saved == 64 else (320, 480))
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "backbone", "weights"),
+    [
+        ("me2f", {"backbone": "resnet18"}, "resnet18", "timm/resnet18.a1_in1k"),
+        ("me2f", {"backbone": "resnet18", "pretrained": ""}, "resnet18", ""),
+        ("me2f", {"backbone": "resnet_tiny"}, "resnet_tiny", ""),
+        ("me2f_resnet18", {"backbone": "pvt_v2_b2"}, "pvt_v2_b2", "timm/pvt_v2_b2.in1k"),
+        ("me2f_dinov2", {}, "dinov2_base", "facebook/dinov2-base"),
+        ("me2f_dinov2", {"pretrained": "facebook/dinov2-large"}, "dinov2_large", "facebook/dinov2-large"),
+        ("me2f_dinov2_small", {"pretrained": "local.safetensors"}, "dinov2_small", "local.safetensors"),
+    ],
+)
+def test_a_backbone_brings_its_own_weights(preset, overrides, backbone, weights):
+    config = resolved(load_config(preset, {f"model.{name}": value for name, value in overrides.items()}))
+    assert (config.model.backbone, config.model.pretrained) == (backbone, weights)
+
+
+def test_a_format_1_config_equals_its_presets_today():
+    today = flat_fields(resolved(load_config("me2f_dinov2_small")))
+    newer = ("batch_norm", "loss.kind", "loss.edge_kind", "loss.focal_gamma", "loss.focal_alpha")
+    saved = {name: value for name, value in today.items() if name not in newer} | {"model.backbone": "dinov2"}
+    assert flat_fields(from_saved(saved)) == today
+    assert (today["batch_norm"], today["loss.kind"]) == ("global", "weighted_bce,weighted_iou")
+
+
+def test_a_newer_field_does_not_take_a_models_new_default(monkeypatch):
+    saved = flat_fields(resolved(small()))
+    del saved["batch_norm"]
+
+    def configure(config):
+        small_model.configure(config)
+        config.batch_norm = "per_device"
+
+    monkeypatch.setattr(small_model, "SPEC", dataclasses.replace(find_spec("small"), configure=configure))
+    assert (small().batch_norm, from_saved(saved).batch_norm) == ("per_device", "global")
+
+
+def test_which_fields_change_a_result():
+    fields = flat_fields(resolved(load_config("me2f")))
+    idle = {name for name in fields.keys() - result_fields(fields).keys() if not name.startswith("distributed.")}
+    assert idle == {"remat", "checkpoint_every", "log_every", "save_examples", "data.train", "data.val", "data.test"}
+    assert "model.pretrained" not in result_fields(fields | {"init_from": "shipped"})
+
+
 def test_datasets_may_be_paths_or_lists(tmp_path):
     config = load_config("me2f")
     config.data.train, config.data.val = [tmp_path / "a", "b"], 0.1
@@ -51,6 +111,20 @@ def test_datasets_may_be_paths_or_lists(tmp_path):
     [
         (["--config.batchsize=4"], "Did you mean batch_size?"),
         (["--config.learning_rate=1"], "Did you mean optimizer.learning_rate?"),
+        (["--config.optimizer.learning_rat=1"], "Did you mean optimizer.learning_rate?"),
+        (["--config.wandb=1"], "no field wandb. cod train --show"),
+        (["--config.optimizer.momentum=1"], "no field optimizer.momentum. cod train --show"),
+        (["--config.image_size=100000"], "at most 4096"),
+        (["--config.image_size=64x8"], "at least 16"),
+        (["--config.image_size=64,64"], "such as 320x480"),
+        (["--config.optimizer.learning_rate=inf"], "finite"),
+        (["--config.model.mask_bias=nan"], "finite"),
+        (["--config.seed=" + "9" * 400], "seed is 999"),
+        (["--config.batch_norm=local"], "global or per_device"),
+        (["--config.loss.focal_alpha=2"], "at most 1"),
+        (["--config.loss.kind=hinge"], "weighted_iou"),
+        (["--config.model.adapter_rank=4"], "adapter_rank=0"),
+        (["--config.model.backbone=pvt_v2_b2", "--config.image_size=16"], "at least 32"),
         (["--config.epochs=many"], "epochs must be of type int"),
         (["--config.batch_size=0"], "at least 1"),
         (["--config.batch_size=6"], "such as 8"),
@@ -80,7 +154,7 @@ def test_a_typo_in_a_launch_file_names_the_nearest_field(tmp_path):
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("cod_jax.cli, input_pipeline", "jax numpy"),
+        ("cod_jax.cli, cod_jax.fields, input_pipeline", "jax numpy"),
         ("cod_jax.inference.evaluation, cod_jax.inference.prediction, cod_jax.inference.loading", "tensorflow"),
         ("cod_jax.training.step, cod_jax.optim.optimizer, me2f_jax.recipe", "tensorflow clu ml_collections"),
         ("cod_jax.training.launch", "me2f_jax camo_unet_jax tensorflow"),

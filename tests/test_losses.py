@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cod_jax import losses
-from cod_jax.losses import Loss as CamoLoss
+from cod_jax.losses import Loss
 from cod_jax.spec import Predictions
 from input_pipeline.errors import UserError
 from me2f_jax.loss import Loss as Me2fLoss
@@ -62,18 +62,18 @@ def test_equation_6(loss, edge, weights, phi):
 
 
 def test_camo_unet_cross_entropy():
-    assert_close(summed(CamoLoss())(Predictions(LOGITS[0]), TARGETS), bce(LOGITS[0], np.ones(SHAPE)), 1e-5)
+    assert_close(summed(Loss())(Predictions(LOGITS[0]), TARGETS), bce(LOGITS[0], np.ones(SHAPE)), 1e-5)
 
 
 def test_camo_unet_focal_loss():
     truth, p = MASK > 0.5, sigmoid(LOGITS[0])
     p_t, alpha_t = np.where(truth, p, 1 - p), np.where(truth, 0.25, 0.75)
-    loss = summed(CamoLoss("focal", focal_gamma=1.5, focal_alpha=0.25))
+    loss = summed(Loss("focal", focal_gamma=1.5, focal_alpha=0.25))
     found = loss(Predictions(LOGITS[0]), {"mask": truth.astype(np.float32)})
     assert_close(found, -(alpha_t * (1 - p_t) ** 1.5 * np.log(p_t)).mean(PIXELS), 1e-5)
 
 
-@pytest.mark.parametrize("loss", [Me2fLoss(), CamoLoss(), CamoLoss("focal")], ids=["me2f", "cross_entropy", "focal"])
+@pytest.mark.parametrize("loss", [Me2fLoss(), Loss(), Loss("focal")], ids=["me2f", "cross_entropy", "focal"])
 def test_extreme_logits_give_finite_losses_and_gradients(loss):
     def total(logits):
         return summed(loss)(Predictions(logits, edge=logits), TARGETS).sum()
@@ -83,6 +83,30 @@ def test_extreme_logits_give_finite_losses_and_gradients(loss):
     assert np.isfinite(gradient).all()
 
 
-def test_an_unknown_loss_names_the_choices():
-    with pytest.raises(UserError, match="cross_entropy, dice, focal"):
-        CamoLoss("hinge")(Predictions(LOGITS[0]), TARGETS)
+def test_chosen_losses_are_weighted_and_named():
+    loss = Loss("cross_entropy, weighted_iou:0.5", edge_kind="dice:2,iou", edge_weight=0.25)
+    found = jax.jit(loss)(Predictions(LOGITS[0], (LOGITS[1],), LOGITS[3]), TARGETS)
+    p = sigmoid(LOGITS[3])
+    expected = {
+        "cross_entropy": sum(bce(logits, np.ones(SHAPE)) for logits in LOGITS[:2]),
+        "weighted_iou": 0.5 * sum(map(iou, LOGITS[:2])),
+        "edge_dice": 0.5 * dice(LOGITS[3]),
+        "edge_iou": 0.25 * (1 - ((p * EDGE).sum(PIXELS) + 1) / ((p + EDGE - p * EDGE).sum(PIXELS) + 1)),
+    }
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        assert_close(found[name], value, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        ("hinge", "cross_entropy, dice, focal"),
+        ("", "cross_entropy, dice, focal"),
+        *((kind, "weight of 0 or more") for kind in ("dice:-1", "dice:nan", "dice:inf", "dice:", "dice,dice")),
+        ("dice:0", "above 0"),
+    ],
+)
+def test_a_wrong_choice_says_what_would_work(kind, advice):
+    with pytest.raises(UserError, match=advice):
+        Loss(kind)

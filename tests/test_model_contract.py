@@ -12,14 +12,16 @@ import cod_jax
 from cod_jax import trees
 from cod_jax.config import preprocessing_of, resolved
 from cod_jax.inference.export import write_export
-from cod_jax.inference.loading import SavedModel
 from cod_jax.inference.model import Model
 from cod_jax.layers.target import tracing_for
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.sharding import data_mesh
 from cod_jax.spec import find_spec, from_fields
+from cod_jax.storage.saved_model import SavedModel
 from cod_jax.training.initialization import describe, random_variables
-from cod_jax.training.step import Objective, TrainState, make_train_step
+from cod_jax.training.objective import Objective
+from cod_jax.training.state import TrainState
+from cod_jax.training.step import make_train_step
 from input_pipeline.edges import edge_map
 from input_pipeline.synthetic import scene
 from tests.configs import tiny_me2f, tiny_unet
@@ -36,10 +38,11 @@ class Rig:
         spec = find_spec(config.model.name)
         self.shape = preprocessing_of(config).shape
         self.network = spec.network(config, dtype)
-        self.objective = Objective(self.network, lambda p, targets: spec.loss(p, targets, config), spec.depth)
+        depth = spec.depth_for(config)
+        self.objective = Objective(self.network, lambda p, targets: spec.loss(p, targets, config), depth, dtype)
         self.shapes, blocks = describe(self.network, self.shape)
         settings = dataclasses.replace(from_fields(OptimizerSettings, config.optimizer), learning_rate=0.02)
-        self.optimizer = make_optimizer(settings, 200, self.shapes["params"], spec.depth, blocks)
+        self.optimizer = make_optimizer(settings, 200, self.shapes["params"], depth, blocks)
 
     @functools.cached_property
     def variables(self):
@@ -53,7 +56,7 @@ class Rig:
         return {"image": images, "mask": np.stack(masks), "edge": np.stack([edge_map(mask, 2) for mask in masks])}
 
     def state(self):
-        return jax.device_get(TrainState.create(self.variables, self.optimizer))
+        return TrainState.create(self.variables, self.optimizer)
 
     @functools.cache  # noqa: B019
     def step(self, devices):
@@ -71,7 +74,7 @@ def assert_close_scalars(found, expected):
 
 def gradients(state):
     """After one step, Adam's first moment is a tenth of the gradient."""
-    return trees.flatten(next(part.mu for part in state.opt_state if hasattr(part, "mu")))
+    return {name.partition("/mu/")[2]: value for name, value in state.to_host()[1].items() if "/mu/" in name}
 
 
 @pytest.mark.parametrize("size", [(33, 47), (64, 17)])
@@ -97,18 +100,41 @@ def test_it_overfits_one_batch(rig):
     assert scalars["dice"] > 0.85
 
 
+def test_bfloat16_training_follows_float32s(rig):
+    narrow, curves = Rig(rig.config, jnp.bfloat16), {}
+    for name, step in {"float32": rig.step(1), "bfloat16": narrow.step(1)}.items():
+        state, curves[name] = rig.state(), []
+        for _ in range(30):
+            state, scalars = step(state, {}, rig.batch)
+            curves[name].append(float(scalars["loss"]))
+    exact, rounded = np.array(curves["float32"]), np.array(curves["bfloat16"])
+    print(exact, rounded)
+    assert scalars["first_bad_step"] == -1 and rounded[-1] < 0.7 * rounded[0]
+    assert rounded[0] != exact[0] and rounded[0] == pytest.approx(exact[0], rel=0.01)
+    np.testing.assert_allclose(rounded.reshape(3, -1).mean(1), exact.reshape(3, -1).mean(1), rtol=0.1)
+    assert {x.dtype.name for x in jax.tree.leaves(state.to_host()[0])} == {"float32"}
+
+
+def test_the_logged_terms_add_up_to_the_loss(rig):
+    scalars = rig.step(1)(rig.state(), {}, rig.batch)[1]
+    terms = {name.removeprefix("loss/"): value for name, value in scalars.items() if name.startswith("loss/")}
+    expected = {"me2f": {"weighted_bce", "weighted_iou", "edge_dice"}, "camo_unet": {"cross_entropy"}}
+    assert set(terms) == expected[rig.config.model.name]
+    assert sum(terms.values()) == pytest.approx(scalars["loss"], rel=1e-5)
+
+
 def test_one_and_four_devices_take_the_same_step(rig):
     (one, one_scalars), (four, four_scalars) = jax.device_get([rig.step(n)(rig.state(), {}, rig.batch) for n in (1, 4)])
     assert_close_scalars(four_scalars, one_scalars)
     assert any(name.startswith("rate/attention") for name in one_scalars)
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), one.batch_stats, four.batch_stats)
-    assert not np.allclose(jax.tree.leaves(one.batch_stats)[0], jax.tree.leaves(rig.variables["batch_stats"])[0])
+    assert not np.allclose(*(jax.tree.leaves(state.batch_stats)[0] for state in (one, rig.state())))
     first, second = (np.concatenate([g.ravel() for g in gradients(state).values()]) for state in (one, four))
     assert np.linalg.norm(first - second) < 1e-3 * np.linalg.norm(first)
 
 
 def test_saving_and_loading_keep_the_predictions(rig, tmp_path):
-    variables = jax.device_get(rig.step(1)(rig.state(), {}, rig.batch)[0].variables)
+    variables = rig.step(1)(rig.state(), {}, rig.batch)[0].to_host()[0]
     write_export(SavedModel("", rig.config, variables, None, {}), tmp_path)
     photo = scene(1, 0)[0][:77]
     before = Model(rig.config, variables).predict(photo)
@@ -128,7 +154,7 @@ def test_the_first_bad_step_is_latched(rig):
 @pytest.mark.parametrize(("platform", "target"), [("cuda", "gpu"), ("tpu", "tpu")])
 def test_the_papers_step_lowers_for_accelerators(platform, target):
     rig = Rig(cod_jax.load_config("me2f"), jnp.bfloat16)
-    state = jax.eval_shape(lambda variables: TrainState.create(variables, rig.optimizer), rig.shapes)
+    state = TrainState.create(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), rig.shapes), rig.optimizer)
     maps = jax.ShapeDtypeStruct((16, 416, 416), jnp.uint8)
     batch = {"image": jax.ShapeDtypeStruct((16, 416, 416, 3), jnp.uint8), "mask": maps, "edge": maps}
     with tracing_for(target):

@@ -3,14 +3,19 @@
 import csv
 import json
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import cod_jax
 from cod_jax.cli import main
+from cod_jax.config import resolved
 from cod_jax.metrics import ScoreSheet
 from cod_jax.report import costs
+from cod_jax.spec import find_spec
+from cod_jax.training.initialization import describe
 from tests import plugin
-from tests.configs import flags
+from tests.configs import flags, tiny_me2f
 
 
 def test_a_model_from_another_package(tmp_path, monkeypatch, capsys):
@@ -40,3 +45,17 @@ def test_a_model_from_another_package(tmp_path, monkeypatch, capsys):
 
     with pytest.raises(cod_jax.UserError, match="No model named 'tiny' is installed"):
         cod_jax.load(run)
+
+
+def test_a_backbone_and_a_loss_from_another_package(tmp_path, monkeypatch):
+    plugin.install(tmp_path, monkeypatch)
+    config = resolved(tiny_me2f({"model.backbone": "tiny_cnn", "model.pretrained": "auto", "loss.kind": "tversky"}))
+    spec = find_spec("me2f")
+    params = describe(spec.network(config, jnp.float32), (32, 48, 3))[0]["params"]
+    assert "neck" not in params and spec.pretrained(config, "") == {}
+    assert [spec.depth_for(config)(("backbone", name)) for name in sorted(params["backbone"])] == [1, 2, 3, 4]
+    logits, mask = np.array([[[50.0, 50.0, -50.0, -50.0]]]), np.array([[[1.0, 0.0, 1.0, 1.0]]])
+    loss = spec.loss(cod_jax.Predictions(logits), {"mask": mask}, config)
+    assert loss["tversky"][0] == pytest.approx(1 - 2 / (2 + 0.7 * 2 + 0.3))
+    for file in ("tiny_backbone.py", "tiny_loss.py"):
+        assert len((plugin.EXAMPLE / file).read_text().splitlines()) < 40

@@ -11,6 +11,7 @@ from cod_jax import trees
 from cod_jax.aliases import Weights
 from cod_jax.backbones import BACKBONE, BACKBONES, BackboneSpec
 from cod_jax.hub import fetch, is_hub_name
+from cod_jax.layers.target import tracing_for
 from cod_jax.weight_files import load_aligned
 from input_pipeline.errors import UserError
 
@@ -23,7 +24,10 @@ def load_backbone(backbone: str, source: str) -> Weights:
     state = read_state(source, spec.revision if source == spec.weights else None)
     weights, misfits = _converted(spec, state)
     if misfits:
-        fits = next((name for name in BACKBONES.built_in if not _converted(BACKBONES.find(name), state)[1]), None)
+        family = (
+            name for name in BACKBONES.built_in if name != backbone and BACKBONES.find(name).convert is spec.convert
+        )
+        fits = next((name for name in family if not _converted(BACKBONES.find(name), state)[1]), None)
         advice = f"Give the whole weights of {spec.weights or backbone}."
         raise UserError(
             f"{source} is partial, or not for model.backbone={backbone}: {misfits[0]} is missing or does not fit.\n"
@@ -40,7 +44,8 @@ def _converted(spec: BackboneSpec, state: Weights) -> tuple[Weights, list[str]]:
     except KeyError as error:
         return {}, [str(error)]
     images = jax.ShapeDtypeStruct((1, *(max(28, spec.smallest_side, *spec.strides),) * 2, 3), jnp.float32)
-    shapes = jax.eval_shape(lambda x: spec.build().init(jax.random.key(0), x, False), images)
+    with tracing_for("plain"):  # Its forms are the quickest to trace.
+        shapes = jax.eval_shape(lambda x: spec.build().init(jax.random.key(0), x, False), images)
     return weights, trees.misfits(weights, trees.flatten({k: shapes.get(k, {}) for k in ("params", "batch_stats")}))
 
 

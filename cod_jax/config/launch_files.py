@@ -61,12 +61,12 @@ def launch_file(name: str | os.PathLike[str]) -> dict[str, Any]:
         raise UserError(f"{path} must define get_config().", path)
     for variable, (registry, kind) in _SUPPLIES.items():
         offered = defined.get(variable, {})
-        if isinstance(
-            offered, Mapping
-        ):  # Anything else by these names, such as a sweep's list, is not for us.
+        if isinstance(offered, Mapping):  # Anything else by these names, such as a sweep's list, is not for us.
             for key, value in offered.items():
                 if isinstance(value, kind):
                     registry.supply(key, value, path)
+                elif callable(value):
+                    raise UserError(f"{variable}[{key!r}] in {path} must be a {kind.__name__}.", path)
     return defined
 
 

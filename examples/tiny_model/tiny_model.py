@@ -1,6 +1,5 @@
 """A two-layer network, and all that cod-jax needs to train, evaluate, report on and export it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from ml_collections import ConfigDict
 
-from cod_jax import ModelSpec, Predictions, losses
+from cod_jax import ModelSpec, Predictions
 
 
 class TinyNet(nn.Module):
@@ -35,8 +34,4 @@ def network(config: ConfigDict, dtype: Any) -> TinyNet:
     return TinyNet(config.model.width, dtype)
 
 
-def loss(predictions: Predictions, targets: Mapping[str, Array], config: ConfigDict) -> Array:
-    return losses.cross_entropy(predictions.mask, targets["mask"])
-
-
-SPEC = ModelSpec(configure=configure, network=network, loss=loss)
+SPEC = ModelSpec(configure=configure, network=network)
