@@ -10,8 +10,9 @@ import numpy as np
 
 from input_pipeline.datasets import open_datasets
 from input_pipeline.images import write_png
-from input_pipeline.negatives import empty_crop
+from input_pipeline.negatives import empty_box
 from input_pipeline.parallel import thread_map
+from input_pipeline.views import View
 
 
 def main() -> None:
@@ -23,13 +24,14 @@ def main() -> None:
     arguments.out.mkdir(parents=True)
 
     def write(index: int) -> bool:
-        crop = empty_crop(*dataset.load(index))
-        if crop is not None:
+        image, mask = dataset.load(index)
+        if box := empty_box(image.shape, mask):
+            crop = View(box).cut(image, image.shape)
             for folder, array in (("images", crop), ("masks", np.zeros(crop.shape[:2], np.uint8))):
                 path = arguments.out / folder / f"{dataset.keys[index]}.png"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_png(path, array)
-        return crop is not None
+        return box is not None
 
     print(f"{sum(thread_map(write, range(len(dataset))))} of {len(dataset)} photos have an object-free crop.")
 

@@ -6,14 +6,9 @@ import cv2
 import numpy as np
 
 from input_pipeline.settings import setting
+from input_pipeline.views import flipped
 
-_FLIP_CODES = {1: 1, 2: 0, 3: -1}
 _LUMA = np.array([0.299, 0.587, 0.114])
-
-
-def flipped(array: np.ndarray, view: int) -> np.ndarray:
-    """View 0 is the array itself, 1 is mirrored left to right, 2 top to bottom, and 3 both ways."""
-    return cv2.flip(array, _FLIP_CODES[view]).reshape(array.shape) if view else array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,21 +37,21 @@ class Augmentation:
     @property
     def views(self) -> list[int]:
         """The flips that can occur."""
-        return [view for view in range(4) if (self.flip or not view & 1) and (self.vertical_flip or not view & 2)]
+        return [flip for flip in range(4) if (self.flip or not flip & 1) and (self.vertical_flip or not flip & 2)]
 
     def __call__(
         self, image: np.ndarray, mask: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        """The changed uint8 image and mask, and the view that was drawn."""
+        """The changed uint8 image and mask, and the flip that was drawn."""
         views = self.views
-        view = views[rng.integers(len(views))]
-        image, mask = flipped(image, view), flipped(mask, view)
+        flip = views[rng.integers(len(views))]
+        image, mask = flipped(image, flip), flipped(mask, flip)
         if self.color:
             image = self._recolor(image, rng)
         if self.translate or self.rotate or self.scale:
             matrix = self._draw_motion(mask.shape, rng)
             image, mask = (cv2.warpAffine(x, matrix, mask.shape[::-1]).reshape(x.shape) for x in (image, mask))
-        return image, mask, view
+        return image, mask, flip
 
     def _draw_motion(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         sides = np.array(shape[::-1])

@@ -50,9 +50,9 @@ class Batches:
         for row, position in enumerate(step * self.batch_size + row for row in self._rows):
             epoch, index = divmod(position, len(self.examples))
             example = self.examples[self._order(epoch)[index] if self._augmentation else index]
-            (image, mask), view = example.read(), 0
+            (image, mask), flip = example.read(), 0
             if self._augmentation:
-                image, mask, view = self._augmentation(
+                image, mask, flip = self._augmentation(
                     image, mask, np.random.default_rng([self._seed, _AUGMENT, position])
                 )
             # Derived last, the edge is as sharp and as wide under any augmentation.
@@ -61,7 +61,7 @@ class Batches:
                     batch[name] = np.empty((len(self._rows), *array.shape), np.uint8)
                 batch[name][row] = array
             if example.store.features:
-                features.append(example.read_features(view))
+                features.append(example.flipped(flip).read_features())
         if features:
             batch["features"] = tuple(np.stack(level) for level in zip(*features, strict=True))
         return batch

@@ -16,30 +16,46 @@ PREFETCH = 2
 @functools.cache
 def import_tensorflow() -> Any:
     """TensorFlow, quiet, and with the accelerators left to JAX."""
+    # TensorFlow reads these as it loads. Left set, they would hide XLA's errors in JAX and in child processes.
+    quiet = {"TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0")}  # Or it speaks at any log level.
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":  # Importing JAX sets it to 1.
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Otherwise it announces itself, past any log level.
+        quiet["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    before = {name: os.environ[name] for name in quiet if name in os.environ}
+    os.environ.update(quiet)
     try:
         import tensorflow as tf
+
+        tf.config.set_visible_devices([], "GPU")
     except ImportError as error:
-        raise UserError("Training needs TensorFlow for its input pipeline: pip install tensorflow-cpu.") from error
-    tf.config.set_visible_devices([], "GPU")
+        raise UserError("Training, and reading TFRecord, need TensorFlow: pip install tensorflow-cpu.") from error
+    finally:
+        for name in quiet:
+            del os.environ[name]
+        os.environ.update(before)
     return tf
 
 
-def make_dataset(batches: Batches, steps: range) -> Any:
-    """A `tf.data.Dataset` of the batches at these steps, in order.
+def stream(batches: Batches, steps: range) -> Generator[Batch, None, None]:
+    """The batches at these steps, in order, as NumPy arrays.
 
     OpenCV does the pixel work, as in prediction, so a batch is the same with or without TensorFlow.
     """
+    if not steps:
+        return
     tf = import_tensorflow()
     first = batches[steps.start]
     arrays = tf.nest.flatten(first)
+    errors: dict[int, UserError] = {}
+
+    def make(step: Any) -> Any:
+        try:
+            return tf.nest.flatten(batches[int(step)])
+        except UserError as error:  # TensorFlow would bury it in an error of its own.
+            errors[int(step)] = error
+            return arrays
 
     def load(step: Any) -> Any:
-        tensors = tf.numpy_function(
-            lambda step: tf.nest.flatten(batches[int(step)]), [step], [array.dtype for array in arrays], stateful=False
-        )
+        tensors = tf.numpy_function(make, [step], [array.dtype for array in arrays], stateful=False)
         return tf.nest.pack_sequence_as(
             first, [tf.ensure_shape(t, a.shape) for t, a in zip(tensors, arrays, strict=True)]
         )
@@ -48,10 +64,7 @@ def make_dataset(batches: Batches, steps: range) -> Any:
     dataset = tf.data.Dataset.range(steps.start, steps.stop).map(quiet_load, worker_count(), deterministic=True)
     options = tf.data.Options()
     options.autotune.enabled = False  # Its thread sleeps for up to a minute, and the end of the data waits for it.
-    return dataset.prefetch(PREFETCH).with_options(options)
-
-
-def stream(batches: Batches, steps: range) -> Generator[Batch, None, None]:
-    """The batches at these steps, as NumPy arrays."""
-    if steps:
-        yield from make_dataset(batches, steps).as_numpy_iterator()
+    for step, batch in enumerate(dataset.prefetch(PREFETCH).with_options(options).as_numpy_iterator(), steps.start):
+        if step in errors:
+            raise errors[step]
+        yield batch

@@ -1,6 +1,7 @@
 """A frozen encoder's outputs, computed once and kept on disk."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,14 +10,14 @@ import jax
 import numpy as np
 
 from cod_jax.console import track
-from cod_jax.layers.target import compiler_options
+from cod_jax.layers.target import compiler_options, tracing_for
 from cod_jax.trees import Tree
-from input_pipeline.augmentation import flipped
-from input_pipeline.examples import Example, ExampleStore
-from input_pipeline.storage import RecordFile, cache_key
+from input_pipeline.entries import Shelf
+from input_pipeline.examples import Example
+from input_pipeline.storage import cache_key
 
-VERSION = 1
-"""Part of every cache key. Raise it when an encoder's arithmetic changes."""
+VERSION = 2
+"""Part of every cache key. Raise it when an encoder's results change on some platform, but not in their plain form."""
 
 ACCELERATOR_BATCH = 16
 
@@ -24,40 +25,35 @@ ACCELERATOR_BATCH = 16
 def cache_features(
     network: nn.Module, frozen: Tree, identity: Any, wanted: Sequence[tuple[Sequence[Example], list[int]]]
 ) -> None:
-    """Gives the examples' stores their features, as float16, for each view that is wanted of them.
+    """Gives the examples, which share a store, their features as float16, for each flip that is wanted of them.
 
-    A flipped image's features are not its flipped features, so each view is an entry of its own.
-    `identity` stands for the encoder's weights and precision; the store's key, for the data and its preprocessing.
+    A flipped image's features are not its flipped features, so each flip is an entry of its own.
+    `identity` stands for the encoder's weights and precision.
     """
 
-    @functools.partial(jax.jit, compiler_options=compiler_options())
     def encode(weights: Tree, images: jax.Array) -> list[jax.Array]:
         levels: Any = network.apply(weights, images, method="encode")
         return [level.astype(np.float16) for level in levels]
 
-    weights = jax.device_put(frozen, jax.local_devices()[0])
+    views = [example.flipped(flip) for examples, flips in wanted for example in examples for flip in flips]
+    store = views[0].store
+    with tracing_for("plain"):
+        program = jax.jit(encode).lower(frozen, jax.ShapeDtypeStruct((1, *store.preprocessing.shape), np.uint8))
+    # A backbone's code can be edited, or given other settings, with no change to its weights.
+    encoder = cache_key(VERSION, identity, program.as_text())
+    dtype = np.dtype([(f"level{i}", np.float16, level.shape[1:]) for i, level in enumerate(program.out_info)])
+    # JAX would take the plain trace again for the same function.
+    fast_encode = jax.jit(functools.partial(encode), compiler_options=compiler_options())
     batch_size = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
 
-    def build(store: ExampleStore, view: int) -> RecordFile:
-        count = store.records.count
+    def make(examples: Iterator[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+        weights = None
+        while batch := list(itertools.islice(examples, batch_size)):
+            weights = weights or jax.device_put(frozen, jax.local_devices()[0])
+            images = [example.read()[0] for example in batch]
+            levels = jax.device_get(fast_encode(weights, np.stack(images + images[-1:] * (batch_size - len(batch)))))
+            for row, example in enumerate(batch):
+                yield example, np.array(tuple(level[row] for level in levels), dtype)
 
-        def images(start: int) -> np.ndarray:
-            positions = (min(position, count - 1) for position in range(start, start + batch_size))
-            return np.stack([flipped(Example(store, position).read()[0], view) for position in positions])
-
-        shapes = encode.eval_shape(weights, images(0))
-        dtype = np.dtype([(f"level{i}", np.float16, level.shape[1:]) for i, level in enumerate(shapes)])
-
-        def records(done: int) -> Iterator[np.ndarray]:
-            for start in range(done, count, batch_size):
-                levels = jax.device_get(encode(weights, images(start)))
-                for row in range(min(batch_size, count - start)):
-                    yield np.array(tuple(level[row] for level in levels), dtype)
-
-        file = RecordFile("features", cache_key(VERSION, identity, store.records.key, view), dtype, count)
-        file.build(lambda done: track(records(done), "Computing features", count - done))
-        return file
-
-    for examples, views in wanted:
-        for store in dict.fromkeys(example.store for example in examples):
-            store.features |= {view: build(store, view) for view in views if view not in store.features}
+    store.features = Shelf(store.lease, "features", dtype, lambda view: cache_key(encoder, view.input_key), make)
+    store.features.fill(views, track, "Computing features")
