@@ -1,30 +1,25 @@
-"""Preprocessing, edges, augmentation, the cache and batches."""
+"""Preprocessing, edges, augmentation, crops and batches."""
 
-import shutil
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
-from input_pipeline.batches import Batches
+from input_pipeline.batches import Batches, stream
 from input_pipeline.edges import edge_map
-from input_pipeline.errors import UserError
-from input_pipeline.negatives import empty_crop
+from input_pipeline.negatives import empty_box
 from input_pipeline.preprocessing import Preprocessing, quantise
 from input_pipeline.shadows import find_shadows, relight
-from input_pipeline.splits import TrainingData
-from input_pipeline.storage import RecordFile
 from input_pipeline.synthetic import scene
+from input_pipeline.views import View
 from tests.datasets import write_dataset
-
-
-def splits(train, val="", size=32, keep_empty=True, negatives=0.0, **preprocess):
-    data = TrainingData(str(train), val)
-    return data.splits(Preprocessing(size, **preprocess), keep_empty, negatives, lambda items, *_: items)
+from tests.examples import splits
 
 
 def test_no_brightness_threshold_finds_the_synthetic_objects():
@@ -39,8 +34,9 @@ def test_no_brightness_threshold_finds_the_synthetic_objects():
 
 @pytest.mark.parametrize("keep_aspect", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 500), (90, 40), (33, 33)])
-def test_the_way_out_undoes_the_way_in(shape, keep_aspect):
-    preprocessing = Preprocessing(64, keep_aspect)
+@pytest.mark.parametrize("size", [64, (64, 96), (96, 64)])
+def test_the_way_out_undoes_the_way_in(size, shape, keep_aspect):
+    preprocessing = Preprocessing(size, keep_aspect)
     mask = np.zeros(shape, bool)
     mask[:, : (shape[1] + 1) // 2] = True
     logits = preprocessing.mask(mask, shape).astype(np.float32) - 127.5
@@ -53,6 +49,17 @@ def test_keeping_the_aspect_pads_with_black():
     image = Preprocessing(32, keep_aspect=True, grayscale=True).image(np.full((10, 20, 3), 200, np.uint8))
     assert image.shape == (32, 32, 1)
     assert (image[8:24] == 200).all() and not image[:8].any() and not image[24:].any()
+
+
+@pytest.mark.parametrize(
+    ("photo", "rows", "columns"),
+    [((10, 20), (0, 32), (0, 64)), ((10, 10), (0, 32), (16, 48)), ((10, 40), (8, 24), (0, 64))],
+)
+def test_a_photo_keeps_its_aspect_in_an_oblong_input(photo, rows, columns):
+    expected = np.zeros((32, 64, 3), np.uint8)
+    expected[slice(*rows), slice(*columns)] = 200
+    found = Preprocessing((32, 64), keep_aspect=True).image(np.full((*photo, 3), 200, np.uint8))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_strongly_negative_logits_give_a_black_mask():
@@ -94,7 +101,7 @@ def self_masked(tmp_path_factory):
     st.integers(0, 1000),
 )
 def test_image_mask_and_edge_stay_aligned(self_masked, augmentation, grey_and_padded, step):
-    examples = splits(self_masked, size=48, keep_aspect=grey_and_padded, grayscale=grey_and_padded).train
+    examples = splits(self_masked, size=(40, 56), keep_aspect=grey_and_padded, grayscale=grey_and_padded).train
     batch = Batches(examples, 3, 2, augmentation)[step]
     assert np.abs(batch["image"][..., 0].astype(int) - batch["mask"]).max() <= 1
     for mask, edge in zip(batch["mask"] > 127, batch["edge"], strict=True):
@@ -127,10 +134,29 @@ def test_a_batch_depends_on_seed_and_step_alone():
     assert not np.array_equal(batch(5), batch(5, seed=1))
 
 
-def test_tf_data_yields_the_same_batches_from_any_step():
+@pytest.mark.parametrize("streaming", [tf_data.stream, stream])
+def test_streams_yield_the_same_batches_from_any_step(streaming):
     batches = Batches(splits("synthetic:6").train, 4, 2, Augmentation(translate=0.2))
-    streamed = list(tf_data.stream(batches, range(3, 7)))
+    streamed = list(streaming(batches, range(3, 7)))
     np.testing.assert_equal(streamed, [batches[step] for step in range(3, 7)])
+
+
+def test_importing_tensorflow_leaves_the_log_level_as_it_was(monkeypatch):
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    tf_data.import_tensorflow.__wrapped__()
+    assert os.environ["TF_CPP_MIN_LOG_LEVEL"] == "1" and "TF_ENABLE_ONEDNN_OPTS" not in os.environ
+
+
+def test_batches_stream_on_a_bare_machine():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["tensorflow", "platformdirs", "clu", "ml_collections"]))
+from input_pipeline.batches import Batches, stream
+from tests.examples import splits
+print([batch["image"].shape for batch in stream(Batches(splits("synthetic:3").train, 2, 2), range(2))])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == str([(2, 32, 32, 3)] * 2)
 
 
 def test_a_prepared_twin_gives_the_same_batches(tmp_path):
@@ -147,65 +173,17 @@ def test_a_prepared_twin_gives_the_same_batches(tmp_path):
     np.testing.assert_equal(*made)
 
 
-def test_a_validation_fraction_is_held_out_of_training_and_of_the_crops():
-    parts = splits("synthetic:20", "0.25", negatives=1.0)
-    assert parts.photos == 15 < len(parts.train)
-    assert len(parts.val) == 5 and not set(parts.val) & set(parts.train)
-    crops = parts.train[15:]
-    assert crops and len(crops[0].store.kinds) == 15 and not any(crop.read()[1].any() for crop in crops)
-
-
 def test_empty_crops_avoid_the_object():
     for index in range(6):
         _, mask = scene(1, index)
-        crop = empty_crop(np.dstack([mask] * 3), mask)
-        assert crop is None or not crop.any()
-    assert empty_crop(np.zeros((50, 50, 3)), np.ones((50, 50), bool)) is None
-    assert empty_crop(np.zeros((50, 60, 3)), np.zeros((50, 60), bool)).shape == (50, 60, 3)
+        box = empty_box(mask.shape, mask)
+        assert box is None or not View(box).cut(mask, mask.shape).any()
+    assert empty_box((50, 50, 3), np.ones((50, 50), bool)) is None
+    assert empty_box((50, 60, 3), np.zeros((50, 60), bool)) == (0, 50, 0, 60)
 
 
-def test_images_with_no_object_can_be_left_out(tmp_path, caplog):
-    image, mask = scene(0, 0)
-    write_dataset(tmp_path, [(image, mask), (image, mask & False), (image, mask & False)])
-    assert len(splits(tmp_path).train) == 3
-    assert len(splits(tmp_path, keep_empty=False).train) == 1
-    assert "Left out 2 training images" in caplog.text
-
-
-def test_the_cache_notices_a_changed_photo(tmp_path):
-    write_dataset(tmp_path, [scene(0, 0)])
-    assert splits(tmp_path).train[0].read()[0].any()
-    Image.new("RGB", (128, 128)).save(tmp_path / "Imgs" / "0.png")
-    assert not splits(tmp_path).train[0].read()[0].any()
-
-
-def test_a_truncated_photo_is_named_before_training(tmp_path):
-    write_dataset(tmp_path, [scene(0, index) for index in range(3)])
-    path = tmp_path / "Imgs" / "2.png"
-    path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(UserError, match=r"2\.png"):
-        splits(tmp_path)
-
-
-def test_an_interrupted_cache_goes_on_where_it_stopped(tmp_path):
-    file = RecordFile("images", tmp_path.name, np.dtype([("value", np.int32)]), 5)
-    starts = []
-
-    def records(start):
-        starts.append(start)
-        for value in range(start, 5):
-            if value == 3 and start == 0:
-                raise KeyboardInterrupt
-            yield np.array((value,), file.dtype)
-
-    with pytest.raises(KeyboardInterrupt):
-        file.build(records)
-    file.build(records)
-    file.build(records)
-    assert starts == [0, 3] and [file.read(index)["value"] for index in range(5)] == list(range(5))
-
-
-def test_a_cache_too_large_for_the_disk_is_refused_at_once(tmp_path):
-    count = shutil.disk_usage(tmp_path).total // 1000 + 10**12
-    with pytest.raises(UserError, match="COD_JAX_CACHE"):
-        RecordFile("features", "huge", np.dtype("V1000"), count).build(lambda start: [])
+def test_a_view_cuts_the_same_part_from_a_mask_of_another_size():
+    mask = np.zeros((20, 40), bool)
+    mask[5:10, 20:30] = True
+    cut = View((10, 20, 40, 60)).cut(mask, (40, 80, 3))
+    assert cut.shape == (5, 10) and cut.all()

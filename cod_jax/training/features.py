@@ -1,6 +1,5 @@
 """A frozen encoder's outputs, computed once and kept on disk."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,8 +8,9 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from cod_jax import runtime, trees
 from cod_jax.console import track
-from cod_jax.layers.target import compiler_options, tracing_for
+from cod_jax.layers.target import tracing_for
 from cod_jax.trees import Tree
 from input_pipeline.entries import Shelf
 from input_pipeline.examples import Example
@@ -23,12 +23,12 @@ ACCELERATOR_BATCH = 16
 
 
 def cache_features(
-    network: nn.Module, frozen: Tree, identity: Any, wanted: Sequence[tuple[Sequence[Example], list[int]]]
+    network: nn.Module, frozen: Tree, dtype: Any, wanted: Sequence[tuple[Sequence[Example], list[int]]]
 ) -> None:
     """Gives the examples, which share a store, their features as float16, for each flip that is wanted of them.
 
     A flipped image's features are not its flipped features, so each flip is an entry of its own.
-    `identity` stands for the encoder's weights and precision.
+    The network computes in `dtype`.
     """
 
     def encode(weights: Tree, images: jax.Array) -> list[jax.Array]:
@@ -40,10 +40,9 @@ def cache_features(
     with tracing_for("plain"):
         program = jax.jit(encode).lower(frozen, jax.ShapeDtypeStruct((1, *store.preprocessing.shape), np.uint8))
     # A backbone's code can be edited, or given other settings, with no change to its weights.
-    encoder = cache_key(VERSION, identity, program.as_text())
-    dtype = np.dtype([(f"level{i}", np.float16, level.shape[1:]) for i, level in enumerate(program.out_info)])
-    # JAX would take the plain trace again for the same function.
-    fast_encode = jax.jit(functools.partial(encode), compiler_options=compiler_options())
+    encoder = cache_key(VERSION, trees.fingerprint(trees.flatten(frozen)), program.as_text())
+    record = np.dtype([(f"level{i}", np.float16, level.shape[1:]) for i, level in enumerate(program.out_info)])
+    fast_encode = runtime.jit(encode, dtype)
     batch_size = 1 if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
 
     def make(examples: Iterator[Example]) -> Iterator[tuple[Example, np.ndarray]]:
@@ -53,7 +52,7 @@ def cache_features(
             images = [example.read()[0] for example in batch]
             levels = jax.device_get(fast_encode(weights, np.stack(images + images[-1:] * (batch_size - len(batch)))))
             for row, example in enumerate(batch):
-                yield example, np.array(tuple(level[row] for level in levels), dtype)
+                yield example, np.array(tuple(level[row] for level in levels), record)
 
-    store.features = Shelf(store.lease, "features", dtype, lambda view: cache_key(encoder, view.input_key), make)
+    store.features = Shelf(store.lease, "features", record, lambda view: cache_key(encoder, view.input_key), make)
     store.features.fill(views, track, "Computing features")
