@@ -1,5 +1,8 @@
 """Frozen backbones, their cached features, and adapters."""
 
+from pathlib import Path
+
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -7,32 +10,34 @@ import pytest
 import cod_jax
 from cod_jax import trees
 from cod_jax.config import resolved
-from cod_jax.inference.loading import read_model
 from cod_jax.sharding import data_mesh
-from cod_jax.storage.run_folder import RunFolder
-from cod_jax.training import launch
-from cod_jax.training.launch import Trainer
-from input_pipeline.splits import TrainingData
+from cod_jax.storage.models import read_model
+from cod_jax.training import fitting
+from cod_jax.training.features import cache_features
+from cod_jax.training.feed import Feed
+from cod_jax.training.learner import Learner
+from cod_jax.training.weights import new_start
+from input_pipeline.synthetic import scene
 from tests.configs import tiny_me2f
+from tests.datasets import write_dataset
+from tests.examples import splits
 
 FROZEN = {"model.freeze": "backbone", "model.bgfm": False, "model.ppm": False, "data.val": "", "data.test": ""}
 
 
-def trainer(tmp_path, overrides):
+def prepared(overrides):
+    """A run's learner, starting weights and training batches."""
     config = resolved(tiny_me2f(FROZEN | overrides))
-    made = Trainer(config, RunFolder(tmp_path), TrainingData(config.data.train, config.data.val))
-    made.cache_features()
-    return made
-
-
-def feature_files(made):
-    return {view: file.path for view, file in made.batches.examples[0].store.features.items()}
+    learner = Learner(config)
+    start, feed = new_start(learner), Feed.of(config, splits(config.data.train))
+    feed.add_features(learner, start.frozen)
+    return learner, start, feed.train
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(tmp_path, monkeypatch):
-    monkeypatch.setattr(launch, "data_mesh", lambda: data_mesh(jax.devices()[:1]))  # Quicker to compile.
+    monkeypatch.setattr(fitting, "data_mesh", lambda: data_mesh(jax.devices()[:1]))  # Quicker to compile.
     config = tiny_me2f(FROZEN | {"steps": 2})
-    start = trainer(tmp_path / "unused", {})
+    start = new_start(Learner(resolved(config)))
     cod_jax.train(config, tmp_path / "run")
     end = trees.flatten(read_model(tmp_path / "run").variables)
     frozen, trained = trees.flatten(start.frozen), trees.flatten(start.variables)
@@ -41,28 +46,86 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(tmp_path, monkeypatc
     assert not np.array_equal(end["params/head2/kernel"], trained["params/head2/kernel"])
 
 
-def test_cached_features_are_those_of_each_view(tmp_path):
-    made = trainer(tmp_path, {"augment.vertical_flip": True})
-    assert len(set(feature_files(made).values())) == 4
-    batch = made.batches[0]
-    expected = jax.jit(lambda x: made.network.apply(made.frozen, x, True, method="encode"))(batch["image"])
+def test_cached_features_are_those_of_each_flip():
+    learner, start, batches = prepared({"augment.vertical_flip": True})
+    batch = batches[0]
+    expected = jax.jit(lambda x: learner.network.apply(start.frozen, x, True, method="encode"))(batch["image"])
     for cached, level in zip(batch["features"], expected, strict=True):
         np.testing.assert_allclose(cached, level, rtol=2e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"preprocess.keep_aspect": True}, {"data.train": "synthetic:5"}])
-def test_the_cache_is_keyed_on_weights_preprocessing_and_data(tmp_path, change):
-    files = [
-        feature_files(trainer(tmp_path, overrides)) for overrides in ({}, {"optimizer.learning_rate": 1.0}, change)
-    ]
-    assert files[0] == files[1] and not set(files[0].values()) & set(files[2].values())
+def test_other_augmentations_bypass_the_cache():
+    assert "features" not in prepared({"augment.rotate": 5.0})[2][0]
 
 
-def test_other_augmentations_bypass_the_cache(tmp_path):
-    assert "features" not in trainer(tmp_path, {"augment.rotate": 5.0}).batches[0]
+def test_only_adapters_train_in_a_pretrained_dinov2():
+    _, start, batches = prepared(
+        {"model.backbone": "dinov2_small", "model.freeze": "pretrained", "model.adapter_rank": 2}
+    )
+    names = {name.rpartition("/")[2] for name in trees.flatten(start.variables["params"]["backbone"])}
+    assert names == {"adapter_down", "adapter_up"} and "features" not in batches[0]
 
 
-def test_only_adapters_train_in_a_pretrained_dinov2(tmp_path):
-    made = trainer(tmp_path, {"model.backbone": "dinov2_small", "model.freeze": "pretrained", "model.adapter_rank": 2})
-    names = {name.rpartition("/")[2] for name in trees.flatten(made.variables["params"]["backbone"])}
-    assert names == {"adapter_down", "adapter_up"} and "features" not in made.batches[0]
+class Encoder(nn.Module):
+    offset: float = 0.0
+
+    @nn.compact
+    def encode(self, images):
+        return [images[:, ::4, ::4] * self.param("gain", nn.initializers.ones, ()) + self.offset]
+
+
+@pytest.fixture
+def computed(tmp_path, monkeypatch):
+    """Caches the features of some splits, with both flips for training, and counts those that were written."""
+    monkeypatch.setenv("COD_JAX_CACHE", str(tmp_path / "cache"))
+
+    def count(parts, gain=1.0, offset=0.0):
+        def files():
+            return {(path, path.stat().st_ino) for path in tmp_path.glob("cache/entries/*.features")}
+
+        before, weights = files(), {"params": {"gain": np.float32(gain)}}
+        cache_features(Encoder(offset), weights, np.float32, [(parts.train, [0, 1]), (parts.val, [0])])
+        return len(files() - before)
+
+    return count
+
+
+def test_only_a_new_photo_costs_features(tmp_path, computed):
+    pairs = [scene(0, index) for index in range(151)]
+    assert computed(splits(write_dataset(tmp_path / "a", pairs[:150]))) == 2 * 150
+    assert computed(splits(write_dataset(tmp_path / "a", pairs))) == 2
+    assert computed(splits(tmp_path / "a", "0.2")) == 0
+    renamed_and_corrected = [(image, np.roll(mask, 5, 0)) for image, mask in pairs[9::-1]]
+    assert computed(splits(write_dataset(tmp_path / "b", renamed_and_corrected))) == 0
+
+
+def test_a_new_photo_costs_few_features_with_a_held_out_share_and_crops(computed):
+    parts = splits("synthetic:20", "0.2", negatives=0.5)
+    assert computed(parts) == 2 * len(parts.train) + len(parts.val)
+    for count in (21, 22, 23):  # Its own flips, one displaced photo's flip, and one crop's flips.
+        assert 1 <= computed(splits(f"synthetic:{count}", "0.2", negatives=0.5)) <= 5
+
+
+def test_no_features_are_computed_for_left_out_photos_or_unusable_crops(tmp_path, computed):
+    (image, mask), (other, _) = scene(0, 0), scene(0, 1)
+    assert computed(splits(write_dataset(tmp_path / "a", [(image, mask | True)]), negatives=1.0)) == 2
+    assert (
+        computed(splits(write_dataset(tmp_path / "b", [(image, mask), (other, mask & False)]), keep_empty=False)) == 0
+    )
+
+
+def test_features_are_keyed_on_weights_code_and_preprocessing(computed):
+    parts = splits("synthetic:1")
+    assert [computed(parts), computed(parts), computed(parts, gain=2.0), computed(parts, offset=1.0)] == [2, 0, 2, 2]
+    assert computed(splits("synthetic:1", relight_shadows=True)) == computed(splits("synthetic:1", size=(32, 64))) == 2
+
+
+def test_damaged_features_are_computed_again(computed):
+    parts = splits("synthetic:1")
+    computed(parts)
+    example = parts.train[0].flipped(1)
+    path = Path(example.store.features.path(example))
+    intact = path.read_bytes()
+    path.write_bytes(bytes(100) + intact[100:])
+    np.testing.assert_array_equal(example.read_features(), [example.read()[0][::4, ::4]])
+    assert path.read_bytes() == intact

@@ -74,10 +74,11 @@ def test_a_format_1_run_keeps_its_split_crops_and_order():
     """The numbers were printed by version 0.1."""
     parts = splits("synthetic:9,synthetic:5::seed=7", "0.25", negatives=0.7, split=FORMAT_1)
     assert parts.split == FORMAT_1
-    assert [example.photo.index for example in parts.val] == VAL
-    assert [(example.photo.index, example.view.box) for example in parts.train[parts.photos :]] == CROPS
+    assert [example.photo.index for example in parts.val] == [4, 5, 2]
+    brightness = [example.read()[0].mean() for example in parts.train[parts.photos :]]
+    np.testing.assert_allclose(brightness, [112.2, 127.2, 100.7, 104.6, 121.9, 150.7, 111.4, 147.0], atol=0.06)
     batch = Batches(parts.train, 32, 2, Augmentation(vertical_flip=True), seed=3)[1]
-    assert hashlib.sha256(batch["mask"] > 127).hexdigest()[:12] == DIGEST
+    assert hashlib.sha256(batch["mask"] > 127).hexdigest()[:12] == "8148ce4e8a89"
 
 
 def test_images_with_no_object_can_be_left_out(tmp_path, caplog):
@@ -119,4 +120,4 @@ def test_the_record_of_training_photos_finds_their_copies_and_no_others():
     record = splits("synthetic:30").training_photos
     photos = [copy_of(3)[0], scene(0, 7)[0][:, ::-1].copy(), *(image for image, _ in scenes(range(29, 60)))]
     assert find_trained_on(record, list(map(thumbnail, photos))) == {0: 3, 1: 7, 2: 29}
-    assert record.nbytes == 30 * 576
+    assert record.nbytes == 30 * 48 * 48
