@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 from jax._src import compilation_cache
 
-from input_pipeline.cache import mark_used, trim_daily, writing_to
+from input_pipeline.cache import mark_used, size_limit, trim_daily, writing_to
 from input_pipeline.entries import entry_path, read_entry, write_entry
 from input_pipeline.errors import UserError, log
 from input_pipeline.storage import cache_folder, cache_key
@@ -44,6 +44,7 @@ class ProgramStore:
 def keep_compiled_programs() -> None:
     """Has JAX use our cache, unless the user has chosen a place for its programs."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        size_limit()  # A faulty one is refused now, and not in the midst of compiling.
         # XLA keeps its GPU autotuning in this folder. JAX has no public way to name a store for the programs.
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -28,16 +28,17 @@ _OURS = {
 
 
 class CacheFile(NamedTuple):
-    """A file, or one of TFDS's folders. They sort from the least recently used."""
+    """A file, or one of TFDS's folders. They sort from the least recently used.
+
+    Attributes:
+        name: What a lease calls it. A TFDS folder that is still being written has the name that it will take.
+    """
 
     used: int
     path: str
     kind: str
     size: int
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(self.path)
+    name: str
 
     def delete(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -51,9 +52,11 @@ def list_files(root: Path) -> Iterator[CacheFile]:
         for item in _listing(root / folder):
             if (match := pattern.fullmatch(item.name)) and not item.is_symlink():
                 with contextlib.suppress(FileNotFoundError):
-                    size = _converted_size(item) if folder == "tfds" else _file_size(item)
-                    if size is not None:
-                        yield CacheFile(item.stat().st_mtime_ns, item.path, str(match.lastgroup), size)
+                    status, kind = item.stat(), str(match.lastgroup)
+                    if folder != "tfds" and item.is_file():
+                        yield CacheFile(status.st_mtime_ns, item.path, kind, status.st_size, item.name)
+                    elif folder == "tfds" and (shard := _converted_shard(Path(item.path))):
+                        yield CacheFile(status.st_mtime_ns, item.path, kind, shard.stat().st_size, shard.parent.name)
 
 
 def _listing(folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -62,11 +65,7 @@ def _listing(folder: Path) -> Iterator[os.DirEntry[str]]:
             yield from items
 
 
-def _file_size(item: os.DirEntry[str]) -> int | None:
-    return item.stat().st_size if item.is_file() else None
-
-
-def _converted_size(item: os.DirEntry[str]) -> int | None:
-    """The size of a folder that holds one converted shard and nothing else."""
-    files = [path for path in Path(item.path).rglob("*") if not path.is_dir()]
-    return files[0].stat().st_size if [file.name for file in files] == ["records.array_record"] else None
+def _converted_shard(folder: Path) -> Path | None:
+    """The file in a folder that holds one converted shard and nothing else."""
+    files = [path for path in folder.rglob("*") if not path.is_dir()]
+    return files[0] if [file.name for file in files] == ["records.array_record"] else None

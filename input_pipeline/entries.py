@@ -50,7 +50,7 @@ def write_entry(path: str, content: bytes) -> None:
 
 
 def _checksum(path: str, content: memoryview) -> bytes:
-    """A CRC of the name and of each block's sum. Every read is checked, and a CRC of all the bytes is ten times slower."""
+    """A CRC of the name and of each block's sum. A CRC of all the bytes would slow every read of every epoch."""
     whole = len(content) - len(content) % _BLOCK
     sums = np.frombuffer(content[:whole], np.uint64).reshape(-1, _BLOCK // 8).sum(1)
     digest = b"".join([os.path.basename(path).encode(), sums.tobytes(), content[whole:]])
@@ -101,10 +101,9 @@ class Shelf(Generic[T]):
         for takes in (self._claim, lambda path: not self._is_there(path)):
             for item, record in self._make(item for path, item in missing.items() if takes(path)):
                 self.write(item, record)
+                with contextlib.suppress(OSError):
+                    os.unlink(f"{self.path(item)}.claim")
                 yield
-        for path in missing:
-            with contextlib.suppress(OSError):
-                os.unlink(f"{path}.claim")
 
     def _claim(self, path: str) -> bool:
         with writing_to(self._lease.root), contextlib.suppress(FileExistsError):

@@ -11,7 +11,7 @@ import cod_jax
 from cod_jax import trees
 from cod_jax.config import resolved
 from cod_jax.sharding import data_mesh
-from cod_jax.storage.models import read_model
+from cod_jax.storage.saved_model import read_model
 from cod_jax.training import fitting
 from cod_jax.training.features import cache_features
 from cod_jax.training.feed import Feed

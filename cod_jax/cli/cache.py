@@ -23,7 +23,8 @@ def run(args: argparse.Namespace) -> None:
 def _lines(result: dict[str, Any]) -> Iterator[str]:
     if "cleared_bytes" in result:
         yield f"Cleared {bytes_text(result['cleared_bytes'])}."
-    yield f"{result['folder']} holds {bytes_text(result['bytes'])}, of which {bytes_text(result['in_use_bytes'])} is in use."
+    size, in_use = bytes_text(result["bytes"]), bytes_text(result["in_use_bytes"])
+    yield f"{result['folder']} holds {size}, of which {in_use} is in use."
     for kind, totals in result["kinds"].items():
         yield f"  {kind:<10}{totals['entries']:>10,}{bytes_text(totals['bytes']):>12}"
     yield f"The limit is {bytes_text(result['limit_bytes'])}; {LIMIT_VARIABLE} sets it."

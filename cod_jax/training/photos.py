@@ -1,4 +1,4 @@
-"""What a run must know of its photos before it splits them. Each photo is decoded for it once, and the rest is cached."""
+"""What a run must know of its photos before it splits them. It is cached, so each photo is decoded for it once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

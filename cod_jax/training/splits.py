@@ -1,7 +1,6 @@
 """From the config's datasets to the examples of training and of validation."""
 
 import dataclasses
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Self
@@ -54,6 +53,7 @@ class TrainingData:
     """
 
     def __init__(self, train: str, val: str) -> None:
+        self._lease = Lease()  # First, so that a cache that cannot be used is refused at once.
         self._train = open_datasets(train, "train")
         if not self._train:
             raise UserError("No training data. Name a folder of images and masks with --config.data.train=FOLDER.")
@@ -66,16 +66,11 @@ class TrainingData:
             "data.val": cache_key([self._fingerprints[dataset] for dataset in self._val], self._fraction or 0),
         }
 
-    @functools.cached_property
-    def _lease(self) -> Lease:
-        return Lease()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if lease := vars(self).pop("_lease", None):
-            lease.close()
+        self._lease.close()
 
     def check_apart(self, test_sets: Sequence[Dataset]) -> list[str]:
         """Test scores mean nothing if the same data chose the checkpoint. Returns the test sets' fingerprints."""
@@ -110,9 +105,7 @@ class TrainingData:
             held_out, cropped = holding_out.by_position(list(map(len, self._train)), self._fraction or 0, negatives)
         else:
             split = held_out = holding_out.hold_out(train, self._fraction or 0) if split is None else split
-            # A photo that is left out for having no object may still give a crop, unless its copy could be held out.
-            sources = train if held_out else dict(enumerate(surveyed[:count]))
-            cropped = holding_out.crop_sources({i: sources[i] for i in sources.keys() - held_out}, negatives)
+            cropped = holding_out.crop_sources({i: train[i] for i in sorted(train.keys() - held_out)}, negatives)
         validated_on = [train.pop(position) for position in sorted(held_out) if position in train]
         validated_on += given_val.values()
         if not train:
