@@ -9,7 +9,6 @@ import numpy as np
 
 from cod_jax.metrics import ScoreSheet, format_table, score_image
 from input_pipeline.datasets import open_datasets
-from input_pipeline.images import read_mask
 from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import Preprocessing
 
@@ -21,11 +20,11 @@ def main() -> None:
     arguments = parser.parse_args()
     (train,), (test,) = open_datasets(arguments.train, "train"), open_datasets(arguments.test, "test")
     squash = Preprocessing(256)
-    masks = thread_map(lambda index: squash.mask(read_mask(train.sources(index)[1]), (1, 1)), range(len(train)))
+    masks = thread_map(lambda index: squash.mask(train.mask(index), (1, 1)), range(len(train)))
     mean = np.rint(sum(masks, np.zeros(squash.shape[:2])) / len(train)).astype(np.uint8)
     sheet = ScoreSheet()
     for index, key in enumerate(test.keys):
-        sheet.add(key, score_image(mean, read_mask(test.sources(index)[1])))
+        sheet.add(key, score_image(mean, test.mask(index)))
     print(format_table({test.name: sheet.summary()}))
 
 
