@@ -33,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="load no model, and so leave out the models' size, speed and example masks",
     )
     parser.add_argument("--seed", type=_count, metavar="N", help="the bootstrap's seed (default: %(default)s)")
+    parser.add_argument("--code", metavar="FILE", help="the launch file that defines a run's own network or backbone")
+    parser.add_argument("--overwrite", action="store_true", help="replace files in --out that are edited, or not ours")
     parser.set_defaults(**dataclasses.asdict(Options()))
 
 
@@ -41,4 +43,4 @@ def run(args: argparse.Namespace) -> None:
     from input_pipeline.specs import absolute
 
     options = Options(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Options)})
-    print(write_report([absolute(path) for path in args.inputs], absolute(args.out), options))
+    print(write_report([absolute(path) for path in args.inputs], args.out, options))

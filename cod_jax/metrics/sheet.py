@@ -33,6 +33,7 @@ class ScoreSheet:
         resized: how many predictions came at another size than their masks.
         sources: where the maps came from, for a report to find them again.
         origin: the identities of the model and the dataset, where they are known.
+        by_training: whether it was read from a file that a run saved as its final scores.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class ScoreSheet:
         self.mask_ids: list[str] = []
         self.empty_rows: list[Row] = []
         self.resized = 0
+        self.by_training = False
         self._resizing_noted = False
         self._curve_sums = np.zeros((len(CURVES), LEVELS))
 
@@ -112,8 +114,12 @@ class ScoreSheet:
 
     @classmethod
     def _from_content(cls, content: sheets.Content) -> "ScoreSheet":
-        sheet = cls(str(content["method"]), str(content["dataset"]), content["sources"], sheets.origin_of(content))
-        columns = ["object_area", *(key for key in IMAGE_METRICS if any(key in row for row in content["rows"]))]
+        sources = {role: str(source) for role, source in dict(content["sources"]).items()}
+        sheet = cls(str(content["method"]), str(content["dataset"]), sources, sheets.origin_of(content))
+        sheet.by_training = bool(content.get(sheets.BY_TRAINING))
+        # A file may be older than a metric, but none is older than these.
+        saved = {"s_measure", "weighted_f", "mean_e", "mae"}.union(*content["rows"])
+        columns = ["object_area", *(key for key in IMAGE_METRICS if key in saved)]
         sheet.rows = [_row(row, columns) for row in content["rows"]]
         if len(mask_ids := content.get("mask_ids", [])) == len(sheet.rows):
             sheet.mask_ids = list(map(str, mask_ids))

@@ -1,23 +1,37 @@
 """`write_report`: from paths to a finished folder."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cod_jax.console import track
 from cod_jax.report import costs, drawing, score_figures, score_tables, statistics, training_figures
 from cod_jax.report.gallery import Gallery
-from cod_jax.report.inputs import read_trials
+from cod_jax.report.inputs import Trial, read_trials
 from cod_jax.report.methods import Benchmark, Method, find_method, gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.options import Options
-from cod_jax.report.output import PAGE, ReportFolder
-from cod_jax.report.page import Page
+from cod_jax.report.page import PAGE, Page
+from cod_jax.report.runs import weights_in
+from cod_jax.storage.identity import weights_of
+from cod_jax.storage.result_folder import ResultFolder
+from input_pipeline.errors import UserError
+from input_pipeline.paths import writable_path
+
+if TYPE_CHECKING:
+    from cod_jax.inference.model import Model
 
 
-def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
+def write_report(paths: Sequence[Path], out: str | os.PathLike[str], options: Options) -> Path:
     """Writes the report on these runs, sweeps and scores, and returns its page."""
-    folder, notes = ReportFolder(out), Notes()
+    folder, notes = ResultFolder(writable_path(out, "--out"), "report", options.overwrite), Notes()
+    folder.check([PAGE])  # At once, so that the user does not wait for a report to hear it.
+    if options.code:
+        from cod_jax.config import use_code
+
+        use_code(options.code)
     methods, benchmarks = gather(read_trials(paths, notes), notes)
     baseline = find_method(options.baseline, methods) if options.baseline else None
     galleries = [Gallery(benchmark, options.examples, notes) for benchmark in benchmarks]
@@ -35,7 +49,7 @@ def write_report(paths: Sequence[Path], out: Path, options: Options) -> Path:
         if rates := training_figures.rates(methods):
             page.chart("learning-rates", rates)
     folder.write(page.files(options.title, colours, len(benchmarks), notes.shareable))
-    return out / PAGE
+    return folder.path / PAGE
 
 
 def _visit_methods(
@@ -54,22 +68,34 @@ def _visit_methods(
             try:
                 measured[method] = _use_model(method, own)
             except Exception as error:  # Orbax, JAX and a third party's model each fail in their own way.
-                reason = str(error).strip().partition("\n")[0] or type(error).__name__
-                notes.add(f"No size, speed or example masks for {method.name}: its model cannot be used. {reason}")
+                notes.add(f"No size, speed or example masks for {method.name}: its model cannot be used.", cause=error)
     return measured
 
 
 def _use_model(method: Method, galleries: Sequence[Gallery]) -> costs.Cost:
-    from cod_jax.inference.loading import load  # Loads JAX, which a report on saved maps does without.
-
     # The first seed that was scored on a dataset is the one whose masks are shown.
-    shown = {g: next(t.model for t in method.trials if t.sheet(g.benchmark.name)) for g in galleries}
-    for source in dict.fromkeys(shown.values()) or [method.trials[0].model]:
-        model = load(source)
+    shown = {g: next(n for n, t in enumerate(method.trials) if t.sheet(g.benchmark.name)) for g in galleries}
+    for index in dict.fromkeys(shown.values()) or [0]:
+        model = _reopen(method.trials[index])
         for gallery in galleries:
-            if shown[gallery] == source:
+            if shown[gallery] == index:
                 gallery.add_predictions(method, model)
     return costs.measure(model)
+
+
+def _reopen(trial: Trial) -> "Model":
+    """The very weights that were scored, at the size that they were scored at, as far as the sheets tell."""
+    from cod_jax.inference.loading import load  # Loads JAX, which a report on saved maps does without.
+
+    gone = UserError(f"{trial.model} no longer holds the weights that were scored.", trial.model)
+    if trial.is_gone:
+        raise gone
+    kept = trial.steps & set(map(str, trial.run.checkpoints)) if trial.run else set()
+    size = next((sheet.sources.get("size") for sheet in trial.sheets), None)
+    model = load(trial.model, min(kept, default="best"), size=size)
+    if any(weights_in(sheet) not in (None, weights_of(model.identity)) for sheet in trial.sheets):
+        raise gone
+    return model
 
 
 @dataclasses.dataclass

@@ -37,8 +37,8 @@ def measure(model: Model) -> Cost:
 
 def _images_per_second(model: Model) -> float:
     """Through `predict_many`, on photos of the network's own size. The count grows until the time is worth reading."""
-    size = model.preprocessing.size
-    photo = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype=np.uint8)
+    height, width, _ = model.preprocessing.shape
+    photo = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
 
     def seconds(count: int) -> float:
         start = time.perf_counter()

@@ -11,13 +11,15 @@ import cv2
 import numpy as np
 
 from cod_jax.metrics import ScoreSheet, score_image
-from cod_jax.report.methods import Benchmark, ImageId, Method
+from cod_jax.report.datasets import ImageId
+from cod_jax.report.methods import Benchmark, Method
 from cod_jax.report.notes import Notes
 from cod_jax.report.statistics import HEADLINE, score_array
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError
 from input_pipeline.folders import match_folders
 from input_pipeline.images import read_image, read_map, read_mask
+from input_pipeline.layouts import SEPARATOR
 from input_pipeline.preprocessing import quantise
 
 if TYPE_CHECKING:
@@ -71,19 +73,19 @@ class Gallery:
             return []
         name = self.benchmark.name
         sheets = [sheet for method in self.benchmark.methods for sheet in method.sheets(name)]
-        problems = []
+        problems: list[Exception] = []
         for with_photos in (True, False):
             for sheet in sheets:
                 try:
                     load = _loader(sheet, with_photos)
                     examples = [Example(image, verdict, *load(image[0])) for image, verdict in chosen.items()]
                 except (UserError, OSError) as error:
-                    problems.append(str(error))
+                    problems.append(error)
                     continue
                 if not with_photos:
-                    self._notes.add(f"No photos among the examples of {name}. {problems[0]}")
+                    self._notes.add(f"No photos among the examples of {name}.", cause=problems[0])
                 return examples
-        self._notes.add(f"No examples for {name}: its masks cannot be read. {problems[-1]}")
+        self._notes.add(f"No examples for {name}: its masks cannot be read.", cause=problems[-1])
         return []
 
     def add_saved_maps(self, method: Method) -> None:
@@ -94,7 +96,7 @@ class Gallery:
             for example in self.examples:
                 self._add_mask(example, method, read_map(files(example.image[0])[0]))
         except (UserError, OSError) as error:
-            self._notes.add(f"No masks of {method.name} among the examples of {self.benchmark.name}. {error}")
+            self._notes.add(f"No masks of {method.name} among the examples of {self.benchmark.name}.", cause=error)
 
     def add_predictions(self, method: Method, model: Model) -> None:
         for example in self.examples:
@@ -112,7 +114,7 @@ class Gallery:
         if abs(shown - self.benchmark.rows[method][0][example.image]["s_measure"]) > _DRIFT:
             self._notes.add(
                 f"The masks shown for {method.name} on {self.benchmark.name} are not those that were scored. "
-                "The scores came from another checkpoint or from --flip, or the files have changed since."
+                "The scores came from another checkpoint, --flip or --size, or the files have changed since."
             )
         example.masks[method] = Tile(_thumbnail(mask), f"S {shown:.3f}")
 
@@ -141,7 +143,7 @@ def _loader(sheet: ScoreSheet, with_photos: bool) -> _Loader:
 
     def load(key: str) -> tuple[np.ndarray, np.ndarray]:
         if key not in found:
-            raise UserError(f"{sheet.sources['dataset']} no longer holds {key}.")
+            raise UserError(f"{sheet.sources['dataset']} no longer holds {key}.", *sheet.sources["dataset"].split(SEPARATOR))
         dataset, index = found[key]
         return dataset.load(index)
 
@@ -158,12 +160,12 @@ def _files(sheet: ScoreSheet, role: str) -> Callable[[str], tuple[Path, Path]]:
         return lambda key: (folder, masks)
     for path in (masks, folder):
         if not path.is_dir():
-            raise UserError(f"There is no folder {path}.")
+            raise UserError(f"There is no folder {path}.", path)
     pairs = {key: (file, mask) for key, file, mask in match_folders(folder, masks).pairs}
 
     def find(key: str) -> tuple[Path, Path]:
         if key not in pairs:
-            raise UserError(f"{folder} does not hold {key}.")
+            raise UserError(f"{folder} does not hold {key}.", folder)
         return pairs[key]
 
     return find

@@ -1,25 +1,20 @@
-"""From trials to the rows of a table. Identity comes from configs, paths and masks, and never from a name alone."""
+"""From trials to the rows of a table. Identity comes from weights, configs and masks, and never from a name alone."""
 
 import dataclasses
 import functools
-import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from cod_jax.metrics import ScoreSheet
 from cod_jax.metrics.sheet import Row
-from cod_jax.report.inputs import Run, Trial
+from cod_jax.report.datasets import ImageId, name_datasets, rows_by_image
+from cod_jax.report.inputs import Trial
 from cod_jax.report.notes import Notes
+from cod_jax.report.runs import Run
 from cod_jax.report.text import printable
 from input_pipeline.errors import UserError
-
-ImageId = tuple[str, float]
-"""An image's key and its object's area, which tells apart two masks of one name."""
-
-
-def rows_by_image(sheet: ScoreSheet) -> dict[ImageId, Row]:
-    return {(row["key"], round(row["object_area"], 9)): row for row in sheet.rows}
+from input_pipeline.names import unused_name
 
 
 @dataclasses.dataclass(eq=False)
@@ -65,7 +60,7 @@ class Benchmark:
 
 def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Benchmark]]:
     """The methods in the order given, and the datasets with the most methods first, each under a name of its own."""
-    datasets = _name_datasets([sheet for trial in trials for sheet in trial.sheets], notes)
+    datasets = name_datasets(trials, notes)
     methods = _pool(_join_parts(trials))
     _name_methods(methods)
     for method in methods:
@@ -73,7 +68,8 @@ def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Be
             if not trial.sheets:
                 notes.add(
                     f"{trial.place} has no scores for {method.name}. Let its training finish, or add those of "
-                    f"`cod evaluate --model={trial.place} DATASET --save=DIR`."
+                    f"`cod evaluate --model={trial.place} DATASET --save=DIR`.",
+                    trial.place,
                 )
     benchmarks = [Benchmark(name, [method for method in methods if method.sheets(name)]) for name in datasets]
     return methods, sorted(benchmarks, key=lambda benchmark: -len(benchmark.methods))
@@ -84,23 +80,6 @@ def find_method(name: str, methods: Sequence[Method]) -> Method:
         if method.name == name:
             return method
     raise UserError(f"--baseline={name} names no method. Choose one of: {', '.join(m.name for m in methods)}.")
-
-
-def _name_datasets(sheets: Sequence[ScoreSheet], notes: Notes) -> list[str]:
-    """Renames the sheets' datasets so that one name means one set of images, or parts of it."""
-    groups: dict[str, tuple[str, set[ImageId]]] = {}
-    for sheet in dict.fromkeys(sheets):
-        wanted, images = printable(sheet.dataset) or "dataset", set(rows_by_image(sheet))
-        for name, (first_wanted, known) in groups.items():
-            if first_wanted.casefold() == wanted.casefold() and 2 * len(images & known) >= min(len(images), len(known)):
-                sheet.dataset = name
-                break
-        else:
-            sheet.dataset = _numbered(wanted, groups)
-            groups[sheet.dataset] = (wanted, images)
-            if sheet.dataset != wanted:
-                notes.add(f"Two datasets called {wanted} hold different images, so one is shown as {sheet.dataset}.")
-    return list(groups)
 
 
 def _join_parts(parts: Sequence[Trial]) -> list[Trial]:
@@ -120,7 +99,8 @@ def _joined(parts: Sequence[Trial], same_folder: bool) -> list[Trial]:
             near = not same_folder or trial.place.parent == part.place.parent
             clash = any((own := trial.sheet(sheet.dataset)) and own.rows != sheet.rows for sheet in part.sheets)
             alike = trial.setting == part.setting and len(trial.steps | part.steps) <= 1
-            if near and trial.origin == part.origin and alike and not clash:
+            same = trial.origin == part.origin and len({trial.variant, part.variant} - {""}) <= 1
+            if near and same and alike and not clash:
                 trial.sheets += [sheet for sheet in part.sheets if not trial.sheet(sheet.dataset)]
                 break
         else:
@@ -150,7 +130,7 @@ def _name_methods(methods: Sequence[Method]) -> None:
     for method, name in zip(methods, names, strict=True):
         if uses[name] > 1:
             others = [other for other, same in zip(methods, names, strict=True) if same == name and other != method]
-            name = _numbered(_with_place(name, method, others), taken)
+            name = unused_name(_with_place(name, method, others), taken, "{} ({})")
             taken.add(name)
         method.name = name
 
@@ -174,8 +154,3 @@ def _with_place(name: str, method: Method, namesakes: Sequence[Method]) -> str:
     dull |= {name, *(f"{sheet.dataset}.json" for sheet in trial.sheets)}
     telling = [part for part in trial.place.parts if part not in dull]
     return f"{name} ({printable(telling[-1].removesuffix('.json'))})" if telling else name
-
-
-def _numbered(name: str, taken: Collection[str]) -> str:
-    candidates = itertools.chain([name], (f"{name} ({number})" for number in itertools.count(2)))
-    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,32 +1,46 @@
 """What a report has left out, and why."""
 
 import os
-import re
 from pathlib import Path
 
-from input_pipeline.errors import log
+from input_pipeline.errors import UserError, log
 
 
 class Notes:
-    """Each note is said once on the terminal, and kept for the page, whose reader may not have seen the terminal."""
+    """Each note is said once on the terminal, and kept for the page, whose reader may not have seen the terminal.
+
+    Attributes:
+        texts: As they were said.
+        shareable: With absolute paths cut to their last part, since the page gets passed around.
+    """
 
     def __init__(self) -> None:
         self.texts: list[str] = []
-        self.paths = [str(Path.home())]
+        self.shareable: list[str] = []
 
-    @property
-    def shareable(self) -> list[str]:
-        """With absolute paths cut to their last part: the page gets passed around.
+    def add(self, text: str, *paths: str | os.PathLike[str], cause: Exception | None = None) -> None:
+        """`paths` are those that `text` names. The message of `cause` follows the text."""
+        said, shared = text, _shortened(text, paths)
+        if cause:
+            said += f" {str(cause).strip() or type(cause).__name__}"
+            shared += f" {_shareable_message(cause)}"
+        if (said := said.replace("\n", " ")) not in self.texts:
+            self.texts.append(said)
+            self.shareable.append(shared.replace("\n", " "))
+            log.warning("Note: %s", said)
 
-        Errors name paths within sentences, so a folder with a space in its name is known only from `paths`.
-        """
-        names = {name for path in self.paths for name in Path(os.path.abspath(path)).parts if " " in name}
-        folder = "|".join([*map(re.escape, sorted(names)), r"[^\s/]+"])
-        folders = re.compile(rf"(?<![^\s=`'\"(])/(?:(?:{folder})/)+")
-        return [folders.sub("\N{HORIZONTAL ELLIPSIS}/", text) for text in self.texts]
 
-    def add(self, text: str) -> None:
-        text = " ".join(text.split("\n"))
-        if text not in self.texts:
-            self.texts.append(text)
-            log.warning("Note: %s", text)
+def _shareable_message(error: Exception) -> str:
+    """Only our own errors say which of their words are paths."""
+    if isinstance(error, UserError):
+        return _shortened(str(error), (*error.paths, Path.home()))
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}."
+    return f"{type(error).__name__}."
+
+
+def _shortened(text: str, paths: tuple[str | os.PathLike[str], ...]) -> str:
+    for path in sorted(map(os.fspath, paths), key=len, reverse=True):
+        if os.path.isabs(path) and (name := Path(path).name):
+            text = text.replace(path, f"\N{HORIZONTAL ELLIPSIS}/{name}")
+    return text

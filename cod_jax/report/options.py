@@ -13,3 +13,5 @@ class Options:
     examples: int = 4
     models: bool = True
     seed: int = 0
+    code: str = ""
+    overwrite: bool = False

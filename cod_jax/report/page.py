@@ -10,13 +10,16 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from cod_jax.fields import height_and_width
 from cod_jax.report import formats
 from cod_jax.report.drawing import Chart, Colours
 from cod_jax.report.gallery import Gallery
 from cod_jax.report.methods import Method
-from cod_jax.report.output import PAGE
 from cod_jax.report.table import Table
 from cod_jax.report.text import printable, slug
+from input_pipeline.names import unused_name
+
+PAGE = "index.html"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +46,7 @@ class Page:
     def _add(self, kind: str, wanted: str, content: Table | Chart | Gallery, heading: str, folded: bool) -> str:
         """Returns the block's name, which is numbered if two datasets' names would give the same file."""
         taken = {block.name for _, blocks in self._sections for block in blocks if block.kind == kind}
-        name, number = slug(wanted), 1
-        while name in taken:
-            number += 1
-            name = f"{slug(wanted)}-{number}"
+        name = unused_name(slug(wanted), taken)
         self._sections[-1][1].append(Block(kind, name, content, heading, folded))
         return name
 
@@ -106,10 +106,10 @@ def _facts(method: Method) -> dict[str, str]:
         return {"Kind": "a model with no run folder" if trial.model else "saved maps", "Scores": trial.place.name}
     run = method.runs[0]
     config = run.recipe.config
-    size = config.get("image_size")
+    height, width = height_and_width(config["image_size"])
     return {
         "Model": ", ".join(str(config[name]) for name in ("model.name", "model.backbone") if name in config),
-        "Input": f"{size} \N{MULTIPLICATION SIGN} {size}",
+        "Input": f"{width} \N{MULTIPLICATION SIGN} {height}",
         "Trained on": f"{run.training_images:,} images of {', '.join(run.training_sets)}",
         "Seeds" if len(method.runs) > 1 else "Seed": ", ".join(str(run.seed) for run in method.runs),
     }

@@ -2,31 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
-from cod_jax.metrics import METRICS
+from cod_jax.metrics.catalogue import CATALOGUE
 from cod_jax.report import published, statistics
 from cod_jax.report.costs import Cost
 from cod_jax.report.methods import Benchmark, Method
 from cod_jax.report.statistics import HEADLINE, LOWER_IS_BETTER, Comparison, Estimate, Groups
 from cod_jax.report.table import NOT_COMPARABLE, Cell, Column, Row, Table, mark_best
 
-_NAMES = {
-    "s_measure": "S",
-    "mae": "MAE",
-    "f2": "F2",
-    "mean_dice": "mean Dice",
-    "dice": "Dice",
-    "mean_iou": "mean IoU",
-    "iou": "IoU",
-    "false_positive_rate": "false-positive rate",
-    **{f"{kind}_{letter}": f"{kind} {letter.upper()}" for kind in ("mean", "max", "adaptive") for letter in "ef"},
-    "weighted_f": "weighted F",
-}
+_NAMES = {key: metric.label for key, metric in CATALOGUE.items()} | {"false_positive_rate": "false-positive rate"}
 GROUP_METRICS = ("s_measure", "weighted_f", "mae")
 
 
 def metric_column(metric: str, group: str = "") -> Column:
     arrow = "\N{DOWNWARDS ARROW}" if metric in LOWER_IS_BETTER else "\N{UPWARDS ARROW}"
-    return Column(_NAMES.get(metric, metric), group, arrow)
+    return Column(_NAMES[metric], group, arrow)
 
 
 def _cell(estimate: Estimate | None, comparable: bool = True) -> Cell:
@@ -133,7 +122,7 @@ def full_table(benchmark: Benchmark) -> Table:
     scores = {method: statistics.estimates(benchmark, method) for method in benchmark.methods}
     complete = {method: benchmark.is_complete(method) for method in benchmark.methods}
     counts = {"images": "images"}
-    metrics = [*METRICS]
+    metrics = [*CATALOGUE]
     if any(own["empty_images"].mean for own in scores.values()):
         counts["empty_images"] = "images with no object"
         metrics.append("false_positive_rate")

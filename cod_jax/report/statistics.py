@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cod_jax.report.methods import Benchmark, ImageId, Method
+from cod_jax.metrics.catalogue import CATALOGUE
+from cod_jax.report.datasets import ImageId
+from cod_jax.report.methods import Benchmark, Method
 
 HEADLINE = ("s_measure", "weighted_f", "mean_e", "mae")
-LOWER_IS_BETTER = ("mae", "false_positive_rate")
+LOWER_IS_BETTER = ("false_positive_rate", *(key for key, metric in CATALOGUE.items() if metric.lower_is_better))
 
 RESAMPLES = 5000
 CONFIDENCE = 0.95

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from cod_jax.report.drawing import INK, Chart, Colours, add_legend, chart, panels, wrapped
-from cod_jax.report.inputs import Run
 from cod_jax.report.methods import Method
+from cod_jax.report.runs import Run
 
 _SCORES = {"loss": "Loss", "accuracy": "Pixel accuracy", "dice": "Dice"}
 _RATE = "rate/"

@@ -5,7 +5,6 @@ Orbax spends a millisecond or two on each array, so the arrays of each dtype are
 
 import contextlib
 import dataclasses
-import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -13,14 +12,17 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from cod_jax import trees
 from cod_jax.storage.identity import digest
+from cod_jax.storage.quiet import quiet_orbax
 from cod_jax.storage.run_folder import CONTENTS_FILE, CONTENTS_ITEM, RunFolder
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError
 from input_pipeline.storage import read_json
+
+with quiet_orbax():
+    import orbax.checkpoint as ocp
 
 _WRITE_ERRORS = (OSError, ValueError)  # TensorStore reports a full disk as a ValueError.
 
@@ -43,22 +45,6 @@ class Progress:
     epoch: list[dict[str, float]] = dataclasses.field(default_factory=list)
 
 
-@contextlib.contextmanager
-def _quiet_orbax() -> Iterator[None]:
-    """Orbax logs each failure before raising it, through absl, which configures a root logger that has no handler."""
-    logger, placeholder = logging.getLogger("absl"), logging.StreamHandler()
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    if not logging.root.handlers:
-        placeholder.setLevel(logging.WARNING)  # What Python does for want of a handler.
-        logging.root.addHandler(placeholder)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(placeholder)
-        logger.setLevel(level)
-
-
 class Checkpoints:
     """Saves in the background, and collectively when there are several processes."""
 
@@ -72,7 +58,7 @@ class Checkpoints:
             CONTENTS_ITEM: ocp.JsonCheckpointHandler(CONTENTS_FILE),
         }
         with contextlib.ExitStack() as stack:
-            stack.enter_context(_quiet_orbax())
+            stack.enter_context(quiet_orbax())
             self._manager = ocp.CheckpointManager(run.checkpoints, options=options, item_handlers=handlers)
             stack.callback(self._manager.close)
             self._cleanup = stack.pop_all()
@@ -149,7 +135,7 @@ def _read_item(run: RunFolder, step: int, item: str) -> Arrays:
     path = run.checkpoints / str(step) / item
     # Reading needs no other process, and they may have left already.
     alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
-    with _quiet_orbax():
+    with quiet_orbax():
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
             like = reader.metadata(path).item_metadata.tree

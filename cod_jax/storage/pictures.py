@@ -58,7 +58,7 @@ def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin],
     first = origin_of(next(iter(planned)))
     for path in (path for folder in folders for path in sorted(folder.glob("*")) if is_image_name(path.name)):
         if path in planned:
-            check_replaceable(path, lambda path: objection(_inspect(path), origin_of(path)), "--out", overwrite)
+            check_replaceable(path, lambda path: objection(inspect_picture(path), origin_of(path)), "--out", overwrite)
         elif (found := read_origin(path)) is None:  # It may be ground truth, and a mask beside it be taken for that.
             raise refusal(path, FOREIGN, "--out")
         elif found.origin and not found.origin.has_model_of(first):
@@ -74,7 +74,7 @@ def write_picture(
     write_png(encoded, array, text=text, icc_profile=icc_profile)
     content = encoded.getbuffer()
     check_replaceable(
-        path, lambda _: objection(_inspect(path), origin, lambda: _shows(path, array)), "--out", overwrite
+        path, lambda _: objection(inspect_picture(path), origin, lambda: _shows(path, array)), "--out", overwrite
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +92,8 @@ def _ending(body: bytes | memoryview) -> bytes:
     return chunks.getvalue()
 
 
-def _inspect(path: Path) -> Ours | None:
+def inspect_picture(path: Path) -> Ours | None:
+    """`read_origin`, and whether the file has changed since."""
     found = read_origin(path)
     if found is None or found.origin is None:
         return found

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from cod_jax.storage.replacing import Ours, check_folder, check_replaceable, objection
@@ -41,6 +41,13 @@ class ResultFolder:
         for file in (self.path / name for name in names):
             check_folder(file.parent, "--out")
             check_replaceable(file, self._objection, "--out", self._overwrite)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Writes all of them or none."""
+        with self.staged() as stage:
+            for name, content in files.items():
+                (stage / name).parent.mkdir(exist_ok=True)
+                (stage / name).write_bytes(content)
 
     @contextlib.contextmanager
     def staged(self, outdated: Collection[str] = ()) -> Iterator[Path]:

@@ -58,6 +58,10 @@ class RunFolder:
         """That of "frozen" or "training_photos". Format 1 has neither."""
         return self.record().get("checksums", {}).get(name)
 
+    def began_in_format(self) -> int:
+        record = self.record()
+        return record.get("began_in_format", record["format_version"])
+
     def history(self) -> list[dict[str, float]]:
         return read_json(self.history_file) if self.history_file.exists() else []
 
@@ -168,6 +172,7 @@ class RunFolder:
         versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
         earlier = [launch for launch in self.record()["launches"] if launch["step"] < start] if start else []
         record |= {
+            "began_in_format": self.began_in_format() if start else FORMAT_VERSION,
             "has_frozen_weights": bool(frozen),
             "checksums": {"frozen": digest(frozen), "training_photos": digest(sketches) if sketches else None},
             "launches": [*earlier, {"step": start, "versions": versions, "git_commit": _git_commit()}],

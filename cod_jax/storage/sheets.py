@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 FORMAT = "cod-jax scores"
 VERSION = 1  # Fields and metrics may be added within a version: a reader ignores those that it does not know.
 
-_BY_TRAINING = "by_training"
+BY_TRAINING = "by_training"
 _ROUNDING = 2e-3  # How far one model's mean scores move from one device or release to another.
 
 Content = dict[str, Any]
@@ -105,7 +105,7 @@ def save_sheets(sheets: Iterable[Sheet], folder: Path, overwrite: bool = False) 
 
 def save_run_sheets(sheets: Iterable[Sheet], folder: Path) -> None:
     """A run's final scores. Nothing may cost the run its result, so a file that must stay is stepped around."""
-    for content in (sheet.content() | {_BY_TRAINING: True} for sheet in sheets):
+    for content in (sheet.content() | {BY_TRAINING: True} for sheet in sheets):
         files = _candidates(folder, content["dataset"])
         free = (file for file in files if not os.path.lexists(file) or _may_replace(file, content))
         write_sheet(next(free), content)
@@ -120,7 +120,7 @@ def remove_run_sheets(folder: Path, datasets: Collection[str]) -> None:
         found, content = _inspect(file)
         if found and not found.edited:
             is_plain = {"checkpoint": "best", "flip": "false"}.items() <= content["sources"].items()
-            if content.get(_BY_TRAINING) or (not found.origin and is_plain and content["dataset"] in datasets):
+            if content.get(BY_TRAINING) or (not found.origin and is_plain and content["dataset"] in datasets):
                 file.unlink()
 
 
