@@ -47,7 +47,7 @@ def export(
     saved = read_model(model, checkpoint, backbone)
     if folder.path.resolve() == Path(saved.source).resolve():
         raise UserError(f"{folder.path} is the model that is being exported. Choose another --out.")
-    folder.check_same_run(_shareable_fields(saved.config), saved.training, _shareable_photos(saved))
+    folder.check_same_run(_shareable_fields(saved.config), saved.training)
     if half and any(w.ndim > 1 and np.abs(w).max() > _HALF_MAX for w in trees.flatten(saved.variables).values()):
         raise UserError(f"{saved.source} has weights too large for float16. Export without --half.")
     original = Model(saved.config, saved.variables, saved.source, "float32")
@@ -87,17 +87,12 @@ def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: 
     write_export_files(
         folder,
         own,
-        _shareable_photos(saved),
         config=_shareable_fields(saved.config),
         needs_pretrained=bool(on_hub),
         pretrained_fingerprint=saved.pretrained_fingerprint,
         training=saved.training,
         weights_digest=digest(as_loaded) if half else saved.weights_digest,
     )
-
-
-def _shareable_photos(saved: SavedModel) -> Weights:
-    return {}
 
 
 def _shareable_fields(config: ConfigDict) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.extend.mlir
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,6 +23,7 @@ from cod_jax.layers.target import tracing_for
 from input_pipeline.errors import UserError
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+STABLEHLO_VERSION = "1.15.0"  # What JAX 0.10.2, the oldest that we support, writes.
 ONNX_OPSET = 21
 INPUT, OUTPUT, BATCH = "images", "logits", "batch"
 
@@ -64,7 +66,10 @@ def _write_stablehlo(model: Model, path: Path) -> None:
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape(BATCH), *model.preprocessing.shape), jnp.uint8)
     forward = jax.jit(_forward(model))
     with _without_source_locations():
-        path.write_bytes(jax.export.export(forward, platforms=PLATFORMS)(images).serialize())
+        exported = jax.export.export(forward, platforms=PLATFORMS)(images)
+    # JAX writes for readers that are at most four weeks older than itself.
+    module = jax.extend.mlir.serialize_portable_artifact(exported.mlir_module(), STABLEHLO_VERSION, True)
+    path.write_bytes(dataclasses.replace(exported, mlir_module_serialized=module).serialize())
 
 
 def _read_stablehlo(path: Path) -> Graph:

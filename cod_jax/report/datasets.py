@@ -8,7 +8,7 @@ from cod_jax.metrics.sheet import Row
 from cod_jax.report.inputs import Trial
 from cod_jax.report.notes import Notes
 from cod_jax.report.text import printable
-from input_pipeline.names import unused_name
+from input_pipeline.names import unique_names
 
 ImageId = tuple[str, float]
 """An image's key and its object's area, which every saved sheet has."""
@@ -60,7 +60,7 @@ def name_datasets(trials: Sequence[Trial], notes: Notes) -> list[str]:
             if dataset.name.casefold() != found.name.casefold():
                 notes.add(f"{found.name} holds the same images as {sheet.dataset}, and is shown under that name.")
         else:
-            sheet.dataset = unused_name(found.name, known, "{} ({})")
+            (sheet.dataset,) = unique_names([[found.name]], "{} ({})", taken=known)
             known[sheet.dataset] = found
             if sheet.dataset != found.name:
                 notes.add(f"Two datasets called {found.name} hold different images, so one is shown as {sheet.dataset}.")

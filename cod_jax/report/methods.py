@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from cod_jax.metrics import ScoreSheet
@@ -14,7 +13,7 @@ from cod_jax.report.notes import Notes
 from cod_jax.report.runs import Run
 from cod_jax.report.text import printable
 from input_pipeline.errors import UserError
-from input_pipeline.names import unused_name
+from input_pipeline.names import unique_names
 
 
 @dataclasses.dataclass(eq=False)
@@ -125,13 +124,11 @@ def _pool(trials: Sequence[Trial]) -> list[Method]:
 
 def _name_methods(methods: Sequence[Method]) -> None:
     names = [printable(_wanted_name(method)) for method in methods]
-    uses = Counter(names)
-    taken = {name for name in names if uses[name] == 1}
+    choices = []
     for method, name in zip(methods, names, strict=True):
-        if uses[name] > 1:
-            others = [other for other, same in zip(methods, names, strict=True) if same == name and other != method]
-            name = unused_name(_with_place(name, method, others), taken, "{} ({})")
-            taken.add(name)
+        others = [other for other, same in zip(methods, names, strict=True) if same == name and other != method]
+        choices.append([name, _with_place(name, method, others)] if others else [name])
+    for method, name in zip(methods, unique_names(choices, "{} ({})"), strict=True):
         method.name = name
 
 

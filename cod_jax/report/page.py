@@ -17,7 +17,7 @@ from cod_jax.report.gallery import Gallery
 from cod_jax.report.methods import Method
 from cod_jax.report.table import Table
 from cod_jax.report.text import printable, slug
-from input_pipeline.names import unused_name
+from input_pipeline.names import unique_names
 
 PAGE = "index.html"
 
@@ -46,7 +46,7 @@ class Page:
     def _add(self, kind: str, wanted: str, content: Table | Chart | Gallery, heading: str, folded: bool) -> str:
         """Returns the block's name, which is numbered if two datasets' names would give the same file."""
         taken = {block.name for _, blocks in self._sections for block in blocks if block.kind == kind}
-        name = unused_name(slug(wanted), taken)
+        (name,) = unique_names([[slug(wanted)]], taken=taken)
         self._sections[-1][1].append(Block(kind, name, content, heading, folded))
         return name
 

@@ -14,7 +14,7 @@ from cod_jax.storage.identity import digest
 from cod_jax.storage.records import TEXT_OR_NULL, Schema, read_record
 from cod_jax.storage.replacing import Ours, check_folder, objection, refusal
 from cod_jax.storage.result_folder import ResultFolder
-from cod_jax.storage.run_folder import TRAINING_PHOTOS, RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.weight_files import write_weights
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_junk
@@ -30,23 +30,19 @@ _FORMAT_1: Schema = {
     "training": dict,
 }
 _SCHEMAS = {1: _FORMAT_1, 2: {**_FORMAT_1, "weights_digest": str, "checksums/weights": str}}
-_FILES = (EXPORT_RECORD, EXPORT_WEIGHTS, TRAINING_PHOTOS)
+_FILES = (EXPORT_RECORD, EXPORT_WEIGHTS)
 
-Arrays = Mapping[str, np.ndarray]
 
 
 def read_export_record(file: Path) -> dict[str, Any]:
     return read_record(file, "export", _SCHEMAS)
 
 
-def write_export_files(folder: Path, weights: Arrays, photos: Arrays, **record: Any) -> None:
+def write_export_files(folder: Path, weights: Mapping[str, np.ndarray], **record: Any) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_weights(folder / EXPORT_WEIGHTS, weights)
-    if photos:
-        write_weights(folder / TRAINING_PHOTOS, photos)
-    checksums = {"weights": digest(weights), "training_photos": digest(photos) if photos else None}
     versions = {"format_version": EXPORT_VERSION, "cod_jax": metadata.version("cod-jax")}
-    write_json(folder / EXPORT_RECORD, {**versions, **record, "checksums": checksums})
+    write_json(folder / EXPORT_RECORD, {**versions, **record, "checksums": {"weights": digest(weights)}})
 
 
 class ExportFolder(ResultFolder):
@@ -65,7 +61,7 @@ class ExportFolder(ResultFolder):
         self.names = (*_FILES, *graphs)
         self.check(self.names)
 
-    def check_same_run(self, fields: Mapping[str, Any], training: Mapping[str, Any], photos: Arrays) -> None:
+    def check_same_run(self, fields: Mapping[str, Any], training: Mapping[str, Any]) -> None:
         """An export may be a model's only copy, so only another checkpoint or precision of its run replaces it."""
         if self._overwrite or not (earlier := self._earlier):
             return
@@ -74,11 +70,9 @@ class ExportFolder(ResultFolder):
             if earlier["config"]["model.name"] != fields["model.name"]:
                 return False
             old = result_fields(flat_fields(from_saved(earlier["config"])))
-            return (
-                all(fields.get(name) == value for name, value in old.items() if name not in LENGTH_FIELDS)
-                and all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
-                and earlier.get("checksums", {}).get("training_photos") in (None, digest(photos))
-            )
+            same_config = all(fields.get(name) == value for name, value in old.items() if name not in LENGTH_FIELDS)
+            same_data = all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
+            return same_config and same_data
 
         if reason := objection(Ours(), None, is_same_run):
             raise refusal(self.path, f"{reason}: it is the export of another run", "--out")

@@ -5,6 +5,8 @@ Each PNG carries its own origin and checksum, so there is no manifest to fall be
 
 import contextlib
 import io
+import itertools
+import os
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -44,10 +46,11 @@ def read_origin(path: Path) -> Ours | None:
     return Ours(Origin(**{field: text.get(key, "") for field, key in _KEYS.items()}))
 
 
-def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin], overwrite: bool = False) -> None:
+def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin], overwrite: bool = False, roots: Iterable[Path] = ()) -> None:
     """Refuses, before any work, to replace what must stay, or to write beside another model's or foreign pictures.
 
     `origin_of` gives the origin of a planned output. It is asked only about the first, and those that exist.
+    No other folder under `roots` may hold another model's pictures either, since a tree is scored as a whole.
     """
     planned = dict.fromkeys(outputs)
     folders = dict.fromkeys(path.parent for path in planned)
@@ -63,6 +66,11 @@ def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin],
             raise refusal(path, FOREIGN, "--out")
         elif found.origin and not found.origin.has_model_of(first):
             raise refusal(path, OTHER_MODEL, "--out")
+    for folder in {Path(folder) for root in roots for folder, _, _ in os.walk(root)} - folders.keys():
+        origins = ((path, found.origin) for path in folder.glob("*.png") if (found := read_origin(path)))
+        for path, origin in itertools.islice(origins, 1):
+            if origin and not origin.has_model_of(first):
+                raise refusal(path, OTHER_MODEL, "--out")
 
 
 def write_picture(

@@ -17,7 +17,7 @@ from cod_jax.spec import find_spec
 from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS, read_export_record
 from cod_jax.storage.identity import digest, model_identity
 from cod_jax.storage.records import read_checked
-from cod_jax.storage.run_folder import TRAINING_PHOTOS, RunFolder
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError, log
 
@@ -35,7 +35,7 @@ class SavedModel:
         source: What reopens it.
         training: What it was trained on, and for how many steps.
         recorded_digest: That of its weights. Format 1 has none.
-        training_photos: Reads the record of the photos that it was trained on, which format 1 lacks too.
+        training_photos: Reads the record of the photos that it was trained on, which only a run of format 2 has.
     """
 
     source: str
@@ -88,12 +88,13 @@ def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
     if step not in steps:
         raise UserError(f"{run.path} has lost its best checkpoint, of step {step}. Try --checkpoint=last.", run.path)
     variables = trees.merge(trees.unflatten(run.frozen()), checkpoints.restore_variables(run, step))
+    training = {name: record[name] for name in ("training_sets", "training_images")}
     return SavedModel(
         str(run.path),
         from_saved(record["config"]),
         variables,
         record["fingerprints"]["pretrained"],
-        {name: record[name] for name in ("training_sets", "training_images")} | {"step": step},
+        training | {"step": step, "data_fingerprint": record["fingerprints"]["data.train"]},
         run.weights_digest(step),
         run.training_photos,
     )
@@ -123,11 +124,6 @@ def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> Sav
                 source,
             )
         weights = pretrained | weights
-
-    def training_photos() -> np.ndarray | None:
-        checksum = checksums.get("training_photos")
-        return read_checked(find(TRAINING_PHOTOS), checksum)["photos"] if checksum else None
-
     return SavedModel(
         source,
         config,
@@ -135,5 +131,4 @@ def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> Sav
         record["pretrained_fingerprint"],
         record["training"],
         record.get("weights_digest"),
-        training_photos,
     )
