@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 import cod_jax
-from cod_jax.backbones import BACKBONES
+from cod_jax.backbones import dinov2_specs, resnet_specs
 from cod_jax.cli import main
 from cod_jax.config import load_config, preprocessing_of, resolved
-from cod_jax.inference import export as exporting
 from cod_jax.inference.export import write_export
 from cod_jax.inference.graphs import GRAPH_FORMATS
-from cod_jax.inference.loading import SavedModel, read_model
 from cod_jax.spec import find_spec
+from cod_jax.storage.export_folder import write_export_files
+from cod_jax.storage.saved_model import SavedModel, read_model
 from cod_jax.training.initialization import describe
 from cod_jax.weight_files import read_weights
 from tests import plugin
@@ -29,6 +29,15 @@ from tests.configs import tiny_me2f, tiny_unet
 HAS_ONNX = all(map(importlib.util.find_spec, ("jax2onnx", "onnxruntime")))
 needs_onnx = pytest.mark.skipif(not HAS_ONNX, reason="needs the onnx extra: pip install 'cod-jax[onnx]'")
 PHOTO = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
+OWN_NETWORK = """
+from cod_jax.config import default_config
+from tests.small_model import SPEC
+
+MODELS = {"exported_from_a_file": SPEC}
+
+def get_config():
+    return default_config("exported_from_a_file")
+"""
 
 
 def export(model, out, *arguments):
@@ -93,13 +102,15 @@ def test_camo_unet_as_a_graph(tmp_path, graph):
 
 @needs_onnx
 @pytest.mark.parametrize(
-    ("backbone", "shrunk", "rank"),
-    [("res2net50", {"width": 8}, 0), ("dinov2_base", {"width": 16, "depth": 4, "heads": 2}, 2)],
+    ("backbone", "where", "shrunk", "rank"),
+    [
+        ("res2net50", (resnet_specs, "RES2NET50"), {"width": 8, "depths": (1, 1, 1, 1)}, 0),
+        ("dinov2_base", (dinov2_specs, "BASE"), {"width": 16, "depth": 4, "heads": 2}, 2),
+    ],
 )
-def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, shrunk, rank):
-    whole = BACKBONES[backbone]
-    blocks = (whole.args[0], (1, 1, 1, 1)) if whole.args else ()
-    monkeypatch.setitem(BACKBONES, backbone, functools.partial(whole.func, *blocks, **whole.keywords | shrunk))
+def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, where, shrunk, rank):
+    whole = getattr(*where)
+    monkeypatch.setattr(*where, dataclasses.replace(whole, network=functools.partial(whole.network, **shrunk)))
     lean = {"model.backbone": backbone, "model.adapter_rank": rank, "image_size": 36}  # Odd maps are padded.
     lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")}
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
@@ -115,12 +126,32 @@ def test_an_earlier_export_is_replaced_but_not_the_users_files(tiny, tmp_path, c
     assert export(tiny, tmp_path, "--stablehlo") == 0
     (tmp_path / "README.md").write_text("mine")
     assert export(tiny, tmp_path) == 0
-    assert set(contents(tmp_path)) == {"README.md", "model.json", "weights.safetensors"}
+    assert set(contents(tmp_path)) == {".cod-export.json", "README.md", "model.json", "weights.safetensors"}
     (tmp_path / "model.onnx").write_text("mine")
     before = contents(tmp_path)
     assert export(tiny, tmp_path, "--half") == 1
-    assert "model.onnx is not as cod export wrote it" in capsys.readouterr().err
+    assert "model.onnx was not written by cod-jax" in capsys.readouterr().err
     assert contents(tmp_path) == before
+    assert export(tiny, tmp_path, "--overwrite") == 0
+    assert "model.onnx" not in contents(tmp_path)
+
+
+def test_another_runs_export_is_not_replaced_unasked(tiny, tmp_path, capsys):
+    out = untrained(load_config(plugin.LAUNCH, plugin.SMALL | {"seed": 1}), tmp_path)
+    before = contents(out)
+    assert export(tiny, out) == export(tiny, "gs://bucket/model") == 1
+    assert "the export of another run" in capsys.readouterr().err and contents(out) == before
+    assert export(tiny, out, "--overwrite") == 0
+    assert read_model(out).config.seed == 0
+
+
+def test_a_launch_files_own_network_of_any_shape(tmp_path):
+    (code := tmp_path / "mine.py").write_text(OWN_NETWORK)
+    model = untrained(load_config(code, {"image_size": (16, 24)}), tmp_path / "model")
+    assert export(model, tmp_path / "out", "--stablehlo", f"--code={code}") == 0
+    graph = jax.export.deserialize(bytearray((tmp_path / "out" / "model.stablehlo").read_bytes()))
+    assert graph.call(np.zeros((2, 16, 24, 3), np.uint8)).shape == (2, 16, 24)
+    assert b"StableHLO_v1.15.0" in graph.mlir_module_serialized[:32]
 
 
 @pytest.mark.parametrize(
@@ -157,8 +188,11 @@ def test_a_graph_that_fails_its_check_leaves_nothing(tiny, tmp_path, monkeypatch
 
 
 def test_weights_that_fail_their_check_leave_the_earlier_export(tiny, tmp_path, monkeypatch, capsys):
-    out, real = shutil.copytree(tiny, tmp_path / "out"), exporting.write_weights
-    monkeypatch.setattr(exporting, "write_weights", lambda path, w: real(path, {name: 1.1 * w[name] for name in w}))
+    def spoilt(folder, weights, **record):
+        write_export_files(folder, {name: 1.1 * w for name, w in weights.items()}, **record)
+
+    out = shutil.copytree(tiny, tmp_path / "out")
+    monkeypatch.setattr("cod_jax.inference.export.write_export_files", spoilt)
     assert export(tiny, out) == 1
     assert "weights.safetensors differs" in capsys.readouterr().err
     assert contents(out) == contents(tiny)

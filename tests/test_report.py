@@ -18,9 +18,7 @@ from cod_jax.report.gallery import Gallery
 from cod_jax.report.inputs import read_trials
 from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
-from cod_jax.report.output import ReportFolder
 from cod_jax.report.table import Cell, Column, Row, Table, mark_best
-from input_pipeline.errors import UserError
 from tests.test_report_support import HOSTILE, bare_run, scored_maps, square, write_squares
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -142,7 +140,7 @@ def test_no_models_loads_neither_jax_nor_tensorflow(tmp_path):
     run = bare_run(tmp_path / "run")
     empty = score_sheet(square(0), 0 * square(0), dataset="CAMO")  # No object, and so no curves either.
     empty.sources = {"model": str(run)}
-    empty.save(run / "scores" / "CAMO.json")
+    empty.save(run / "scores" / "CAMO.json", overwrite=True)
     script = (
         "import sys; from cod_jax.cli import main; "
         "sys.exit(main(sys.argv[1:]) or 'jax' in sys.modules or 'tensorflow' in sys.modules)"
@@ -176,26 +174,15 @@ def test_examples_do_without_what_is_gone(tmp_path, removed, columns, reason):
         assert scores[0] >= scores[1] > scores[3] >= scores[2]
 
 
-def test_the_folder_replaces_only_its_own_files(tmp_path):
-    (tmp_path / "mine.txt").write_text("mine")
-    ReportFolder(tmp_path).write({"index.html": b"1", "tables/a.tex": b"1", "tables/b.tex": b"1"})
-    (tmp_path / "tables" / "b.tex").write_text("edited")
-    with pytest.raises(UserError, match=r"b\.tex has been edited"):
-        ReportFolder(tmp_path).write({"index.html": b"2", "tables/b.tex": b"2"})
-    assert (tmp_path / "index.html").read_text() == "1"
-    ReportFolder(tmp_path).write({"index.html": b"3"})
-    left = {path.name: path.read_text() for path in tmp_path.rglob("[!.]*.*")}
-    assert left == {"mine.txt": "mine", "index.html": "3", "b.tex": "edited"}
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("absent --out=out", "absent does not exist"),
         ("maps --out=out", "cod score"),
         ("site/index.html --out=out", "not a file of scores"),
-        ("broken --out=out", "run.json was not written by cod train"),
-        ("run --out=site", "index.html was not written by cod report"),
+        ("broken --out=out", "run.json has no valid format_version"),
+        ("run --out=site", "index.html was not written by cod-jax"),
+        ("run --out=s3://bucket/out", "is a URL"),
         ("run --out=run/run.json", "run.json is a file"),
         ("run --out=out --baseline=nobody", "Choose one of: run"),
     ],

@@ -2,18 +2,21 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from cod_jax.inference.export import write_export
 from cod_jax.report import statistics
 from cod_jax.report.inputs import read_trials
 from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.published import published_rows
 from cod_jax.report.score_tables import main_table
+from cod_jax.storage.replacing import Origin
+from cod_jax.storage.saved_model import read_model
 from tests.test_report_support import KEYS, bare_run, save_sheet, scored_maps
+from tests.test_storage import stored_run
 
 
 def read(*paths):
@@ -45,22 +48,19 @@ def test_a_sweeps_runs_of_different_lengths_stay_apart(tmp_path):
     assert seeds(tmp_path) == {"full (seed0)": 1, "full (seed1)": 1}
 
 
-def test_the_pages_notes_hold_no_absolute_path():
-    notes = Notes()
-    notes.add("Nothing at /data/secret/seed1, for `cod evaluate --model=/data/secret/run`, nor at runs/a/b.")
-    assert notes.shareable == ["Nothing at …/seed1, for `cod evaluate --model=…/run`, nor at runs/a/b."]
-
-
-def test_nor_a_folder_with_a_space_in_its_name(tmp_path):
-    save_sheet(tmp_path / "scores.json", Path("/gone/my runs/secret/net"))
+def test_the_pages_notes_hold_no_absolute_path(tmp_path):
     (tmp_path / "Client X" / "secret").mkdir(parents=True)
     (tmp_path / "Client X" / "secret" / "other.json").write_text("{}")
+    shutil.rmtree(bare_run(tmp_path / "my runs" / "net") / "scores")
     notes = Notes()
-    read_trials([tmp_path], notes)
-    notes.add("There is no model at /gone/my runs/secret/net.")
-    skipped, missing = notes.shareable
+    gather(read_trials([tmp_path], notes), notes)
+    notes.add("No masks.", cause=FileNotFoundError(2, "No such file", "/data/secret/a.png"))
+    notes.add("No model.", cause=RuntimeError("/data/secret/net"))
+    skipped, unscored, *others = notes.shareable
     assert skipped.startswith("Skipped a file. …/other.json ")
-    assert missing == "There is no model at …/net."
+    assert unscored.startswith("…/net has no scores") and "--model=…/net DATASET" in unscored
+    assert others == ["No masks. No such file.", "No model. RuntimeError."]
+    assert "/data/secret/net" in notes.texts[-1]
 
 
 def test_a_repeated_seed_is_not_pooled(tmp_path):
@@ -95,6 +95,53 @@ def test_a_moved_run_keeps_its_saved_scores(tmp_path):
     for inputs in ((saved.parent, moved), (moved / "scores", saved)):
         (method,), benchmarks, _ = read(*inputs)
         assert (method.name, method.trials[0].model, len(benchmarks)) == ("after", str(moved), 2)
+
+
+def evaluated(file, model, content="photos", **options):
+    saved = read_model(model)
+    return save_sheet(file, model, origin=Origin(saved.identity, "", content), step=saved.training["step"], **options)
+
+
+def test_a_new_run_at_an_old_path_gets_none_of_the_old_scores(tmp_path):
+    path = stored_run(tmp_path / "net").path
+    saved = evaluated(tmp_path / "saved" / "A.json", path, dataset="A")
+    nameless = save_sheet(tmp_path / "format 1" / "B.json", path, dataset="B")
+    moved = path.rename(tmp_path / "moved")
+    evaluated(stored_run(path, seed=1).scores / "CAMO.json", path, "other photos", shift=1)
+    methods, _, notes = read(path, saved, nameless)
+    assert [(len(m.runs), len(m.trials[0].sheets), m.trials[0].is_gone) for m in methods] == [
+        (1, 1, False),
+        (0, 1, True),
+        (0, 1, True),
+    ]
+    assert "no longer holds the model" in notes
+    (method,), _, _ = read(saved, moved)
+    assert (method.name, method.runs[0].seed) == ("moved", 0)
+
+
+def test_a_copy_or_an_export_is_the_same_model(tmp_path):
+    runs = [stored_run(tmp_path / f"net_seed{seed}", seed).path for seed in (0, 1)]
+    for run in runs:
+        evaluated(run / "scores" / "CAMO.json", run)
+    write_export(read_model(runs[0]), tmp_path / "export")
+    exported = evaluated(tmp_path / "A.json", tmp_path / "export", "other photos", dataset="A")
+    (method,), _, _ = read(*runs, shutil.copytree(runs[0], tmp_path / "copy"), exported)
+    assert [len(trial.sheets) for trial in method.trials] == [2, 1]
+    evaluated(runs[0] / "scores" / "B.json", runs[1], dataset="B")
+    assert "B.json is not of a model that net_seed0 holds" in read(runs[0])[2]
+
+
+def test_a_dataset_is_known_by_its_content(tmp_path):
+    def datasets(*sheets):
+        files = [
+            save_sheet(tmp_path / f"{n}{name}{content}.json", tmp_path, dataset=name, origin=Origin(str(n), "", content))
+            for n, (name, content) in enumerate(sheets)
+        ]
+        return {benchmark.name: len(benchmark.methods) for benchmark in read(*files)[1]}
+
+    assert datasets(("test", "clear"), ("test", "foggy"), ("copy", "foggy")) == {"test": 1, "test (2)": 2}
+    maps = scored_maps(tmp_path, "A", 1, "a"), scored_maps(tmp_path, "B", 2, "b", "Renamed")
+    assert [(b.name, len(b.methods)) for b in read(*maps)[1]] == [("COD10K", 2)]
 
 
 def test_two_results_of_one_model_stay_apart(tmp_path):

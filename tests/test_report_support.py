@@ -36,12 +36,13 @@ def scored_maps(root, name, shift, folder="maps", dataset="COD10K"):
     return file
 
 
-def save_sheet(file, model, shift=0, dataset="CAMO", count=6, size=32, **sources):
-    """As `cod evaluate --save` would."""
+def save_sheet(file, model, shift=0, dataset="CAMO", count=6, size=32, origin=None, **sources):
+    """As `cod evaluate --save` would. Without an origin, it is as format 1 was saved."""
     masks = [square(index, size=size) for index in range(min(count, 6))]
     sheet = score_sheet([np.roll(mask, shift, 1) for mask in masks], masks, method=model.name, dataset=dataset)
     sheet.rows = [sheet.rows[index % 6] | {"key": str(index)} for index in range(count)]
     sheet.sources = {"model": str(model), "dataset": str(file.parent / "absent"), **sources}
+    sheet.origin, sheet.mask_ids = origin, [sheet.mask_ids[index % 6] for index in range(count) if origin]
     sheet.save(file)
     return file
 
@@ -50,7 +51,10 @@ def bare_run(path, seed=0, shift=0, count=6, training_images=100, **config):
     record = {
         "format_version": 1,
         "config": {"seed": seed, "model.name": "me2f", "image_size": 32, **config},
-        "fingerprints": {"data.train": "abc"},
+        "fingerprints": {"data.train": "abc", "pretrained": None},
+        "has_frozen_weights": False,
+        "total_steps": 8,
+        "launches": [],
         "training_sets": ["TrainDataset"],
         "training_images": training_images,
     }

@@ -219,6 +219,27 @@ def test_load_refuses_other_files(tmp_path, arrays):
         ScoreSheet.load(file)
 
 
+def test_a_metric_is_one_file_and_older_scores_still_load(tmp_path, arrays):
+    score_sheet(*arrays).save(tmp_path / "old.json")
+    (tmp_path / "brightest.py").write_text(
+        "from cod_jax.metrics.measures import Metric\n"
+        "METRICS = {'brightest': Metric('brightest')}\n"
+        "def measure(prediction, mask, histograms): return {'brightest': float(prediction.max())}\n"
+    )
+    program = """if True:
+        import pkgutil, sys
+        find = pkgutil.iter_modules  # As if the file lay among the others.
+        pkgutil.iter_modules = lambda path, prefix: (path.append(sys.argv[1]), find(path, prefix))[1]
+        from cod_jax.metrics import ScoreSheet, score_sheet
+        import numpy as np
+        score_sheet(np.eye(4) / 5, np.eye(4, dtype=bool)).save("new.json")
+        print([ScoreSheet.load(file).summary()["brightest"] for file in ("old.json", "new.json")])
+    """
+    result = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout == "[None, 51.0]\n", result.stderr
+    assert ScoreSheet.load(tmp_path / "new.json").summary()["dice"] == 0
+
+
 def test_the_table_is_aligned_and_names_stay_text(arrays):
     summary = cod_jax.score(*arrays)
     header, *rows = format_table({"[red]x[/]": summary, "two\nlines": summary}).splitlines()

@@ -2,58 +2,79 @@
 
 import argparse
 import json
-import os
 from pathlib import Path
 
 from input_pipeline.errors import UserError, log
-from input_pipeline.folders import EXTENSIONS
-from input_pipeline.layouts import Layout, find_layouts
+from input_pipeline.folders import EXTENSIONS, counted
+from input_pipeline.layouts import SEPARATOR, Layout, find_layouts
+from input_pipeline.paths import writable_path
+from input_pipeline.specs import absolute
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", metavar="PREDICTIONS", type=_path, help="a folder of predicted maps, or one map")
-    parser.add_argument("masks", metavar="MASKS", type=_path, help="a folder of masks with the same names, or one mask")
+    parser.add_argument("predictions", metavar="PREDICTIONS", type=absolute, help="a folder of predicted maps, or one map")
+    parser.add_argument(
+        "masks", metavar="MASKS", help="a folder of masks with the same names, or one mask; may end in ::foreground=..."
+    )
     parser.add_argument("--json", action="store_true", help="print every score as one JSON object, not the table")
-    parser.add_argument("--save", metavar="FILE", type=_path, help="save per-image scores and curves for `cod report`")
+    parser.add_argument("--save", metavar="FILE", help="save per-image scores and curves for `cod report`")
+    parser.add_argument("--overwrite", action="store_true", help="let --save replace a file that holds anything else")
     parser.add_argument("--name", metavar="METHOD", help="the method's name (default: from the predictions' folder)")
     parser.add_argument(
-        "--images", metavar="DIR", type=_path, help="the photos, for `cod report` (default: found beside the masks)"
+        "--images", metavar="DIR", type=absolute, help="the photos, for `cod report` (default: found beside the masks)"
     )
 
 
 def run(args: argparse.Namespace) -> None:
     from cod_jax.metrics import format_table, score_sheet
 
-    if args.save:
-        _check_destination(args.save, args.predictions, args.masks)
+    head, separator, options = args.masks.partition(SEPARATOR)
+    masks, file = absolute(head), args.save and writable_path(args.save, "--save")
+    if file:
+        _check_destination(file, args.overwrite, args.predictions, masks)
     if args.images and not args.images.is_dir():
         raise UserError(f"--images={args.images} is not a folder. Give the folder of photos.")
 
-    sheet = score_sheet(args.predictions, args.masks)
-    summary = sheet.summary()
-    print(json.dumps(summary) if args.json else format_table({args.name or args.predictions.name: summary}))
-    if args.save:
-        layout = _layout_of(args.masks)
-        sheet.dataset = layout.name if layout else args.masks.name
+    sheet = score_sheet(args.predictions, f"{masks}{separator}{options}")
+    summary, models = sheet.summary(), _models_behind(args.predictions)
+    if len(models) > 1:
+        log.warning("Note: %s mixes the masks of %s or settings.", args.predictions, counted(len(models), "model"))
+    if file:
+        layout = _layout_of(masks)
+        sheet.dataset = layout.name if layout else masks.name
         sheet.method = args.name or _method_name(args.predictions, sheet.dataset)
         if images := args.images or (layout and layout.images):
             sheet.sources["images"] = str(images)
-        sheet.save(args.save)
-        log.info("Saved the scores of %s on %s to %s", sheet.method, sheet.dataset, args.save)
+        if models:
+            sheet.sources["predicted_by"] = ", ".join(sorted(models))
+        sheet.save(file, args.overwrite)
+        log.info("Saved the scores of %s on %s to %s", sheet.method, sheet.dataset, file)
+    print(json.dumps(summary) if args.json else format_table({args.name or args.predictions.name: summary}))
 
 
-def _path(text: str) -> Path:
-    """Absolute, so that `.` has a name. Links are not followed: the user's names for them say more."""
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _check_destination(file: Path, *inputs: Path) -> None:
+def _check_destination(file: Path, overwrite: bool, *inputs: Path) -> None:
     """Refuses before the work is done. Only files with an image's extension are read from a folder."""
+    from cod_jax.storage.sheets import check_sheet_file
+
     if file.is_dir():
         raise UserError(f"--save={file} is a folder. Name a file, such as scores.json.")
     is_input = file.exists() and any(path.exists() and file.samefile(path) for path in inputs)
     if is_input or file.suffix.lower() in EXTENSIONS:
         raise UserError(f"--save={file} names an input or an image. Name a new file, such as scores.json.")
+    check_sheet_file(file, overwrite=overwrite)
+
+
+def _models_behind(predictions: Path) -> set[str]:
+    """The models that `cod predict` named in these maps. Another program's folder costs one file's header."""
+    from cod_jax.storage.pictures import read_origin
+
+    models = set()
+    for file in predictions.rglob("[!.]*.png") if predictions.is_dir() else [predictions]:
+        if not (found := read_origin(file)) and not models:
+            break
+        if found and found.origin:
+            models.add(f"{found.origin.model} {found.origin.setting}".strip())
+    return models
 
 
 def _layout_of(masks: Path) -> Layout | None:
