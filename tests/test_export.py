@@ -104,13 +104,15 @@ def test_camo_unet_as_a_graph(tmp_path, graph):
 @pytest.mark.parametrize(
     ("backbone", "where", "shrunk", "rank"),
     [
-        ("res2net50", (resnet_specs, "RES2NET50"), {"width": 8, "depths": (1, 1, 1, 1)}, 0),
+        ("res2net50", (resnet_specs, "RES2NET50"), {"width": 8}, 0),
         ("dinov2_base", (dinov2_specs, "BASE"), {"width": 16, "depth": 4, "heads": 2}, 2),
     ],
 )
 def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, where, shrunk, rank):
     whole = getattr(*where)
-    monkeypatch.setattr(*where, dataclasses.replace(whole, network=functools.partial(whole.network, **shrunk)))
+    blocks = (whole.network.args[0], (1, 1, 1, 1)) if whole.network.args else ()
+    network = functools.partial(whole.network.func, *blocks, **whole.network.keywords | shrunk)
+    monkeypatch.setattr(*where, dataclasses.replace(whole, network=network))
     lean = {"model.backbone": backbone, "model.adapter_rank": rank, "image_size": 36}  # Odd maps are padded.
     lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")}
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0

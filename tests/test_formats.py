@@ -62,7 +62,7 @@ def test_a_run_opens_for_more_training(archive, tmp_path):
     step = run.resume_step(flat_fields(config), TrainingData(config.data.train, config.data.val).fingerprints)
     assert step == run.steps()[-1] == run.history()[-1]["step"]
     variables, saved = checkpoints.restore_variables(run, step), checkpoints.restore_optimizer(run, step)
-    optimizer = Learner(config).optimizer(variables["params"], 1000)
+    optimizer = Learner(config).optimizer(1000, variables["params"])
     _, kept = TrainState.create(variables, optimizer, step=step, saved=saved).to_host()
     np.testing.assert_equal(kept, saved)
     assert {int(count) for count in kept.values() if count.dtype == np.int32} == {step}

@@ -134,7 +134,9 @@ def test_a_copy_or_an_export_is_the_same_model(tmp_path):
 def test_a_dataset_is_known_by_its_content(tmp_path):
     def datasets(*sheets):
         files = [
-            save_sheet(tmp_path / f"{n}{name}{content}.json", tmp_path, dataset=name, origin=Origin(str(n), "", content))
+            save_sheet(
+                tmp_path / f"{n}{name}{content}.json", tmp_path, dataset=name, origin=Origin(str(n), "", content)
+            )
             for n, (name, content) in enumerate(sheets)
         ]
         return {benchmark.name: len(benchmark.methods) for benchmark in read(*files)[1]}

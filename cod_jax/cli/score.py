@@ -12,7 +12,9 @@ from input_pipeline.specs import absolute
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", metavar="PREDICTIONS", type=absolute, help="a folder of predicted maps, or one map")
+    parser.add_argument(
+        "predictions", metavar="PREDICTIONS", type=absolute, help="a folder of predicted maps, or one map"
+    )
     parser.add_argument(
         "masks", metavar="MASKS", help="a folder of masks with the same names, or one mask; may end in ::foreground=..."
     )

@@ -63,5 +63,7 @@ def name_datasets(trials: Sequence[Trial], notes: Notes) -> list[str]:
             (sheet.dataset,) = unique_names([[found.name]], "{} ({})", taken=known)
             known[sheet.dataset] = found
             if sheet.dataset != found.name:
-                notes.add(f"Two datasets called {found.name} hold different images, so one is shown as {sheet.dataset}.")
+                notes.add(
+                    f"Two datasets called {found.name} hold different images, so one is shown as {sheet.dataset}."
+                )
     return list(known)

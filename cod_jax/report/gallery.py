@@ -18,8 +18,9 @@ from cod_jax.report.statistics import HEADLINE, score_array
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError
 from input_pipeline.folders import match_folders
-from input_pipeline.images import read_image, read_map, read_mask
+from input_pipeline.images import read_image, read_prediction
 from input_pipeline.layouts import SEPARATOR
+from input_pipeline.masks import folder_meaning
 from input_pipeline.preprocessing import quantise
 
 if TYPE_CHECKING:
@@ -92,9 +93,11 @@ class Gallery:
         if not self.examples:
             return
         try:
-            files = _files(method.sheets(self.benchmark.name)[0], "predictions")
+            sheet = method.sheets(self.benchmark.name)[0]
+            files = _files(sheet, "predictions")
             for example in self.examples:
-                self._add_mask(example, method, read_map(files(example.image[0])[0]))
+                found = read_prediction(files(example.image[0])[0])
+                self._add_mask(example, method, found.ones * np.uint8(255) if "ones" in sheet.sources else found.levels)
         except (UserError, OSError) as error:
             self._notes.add(f"No masks of {method.name} among the examples of {self.benchmark.name}.", cause=error)
 
@@ -137,13 +140,17 @@ def _loader(sheet: ScoreSheet, with_photos: bool) -> _Loader:
     """From a key to the photo and the truth."""
     if "dataset" not in sheet.sources:
         files = _files(sheet, "images" if with_photos else "predictions")
-        return lambda key: (read_image(files(key)[0]) if with_photos else None, read_mask(files(key)[1]))
+        masks = [files(row["key"])[1] for row in sheet.rows + sheet.empty_rows]
+        meaning = folder_meaning(masks, Path(sheet.sources["masks"]), sheet.sources.get("foreground"))
+        return lambda key: (read_image(files(key)[0]) if with_photos else None, meaning.read(files(key)[1]))
     datasets = open_datasets([sheet.sources["dataset"]], "test")
     found = {key: (dataset, index) for dataset in datasets for index, key in enumerate(dataset.keys)}
 
     def load(key: str) -> tuple[np.ndarray, np.ndarray]:
         if key not in found:
-            raise UserError(f"{sheet.sources['dataset']} no longer holds {key}.", *sheet.sources["dataset"].split(SEPARATOR))
+            raise UserError(
+                f"{sheet.sources['dataset']} no longer holds {key}.", *sheet.sources["dataset"].split(SEPARATOR)
+            )
         dataset, index = found[key]
         return dataset.load(index)
 

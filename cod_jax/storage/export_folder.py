@@ -33,7 +33,6 @@ _SCHEMAS = {1: _FORMAT_1, 2: {**_FORMAT_1, "weights_digest": str, "checksums/wei
 _FILES = (EXPORT_RECORD, EXPORT_WEIGHTS)
 
 
-
 def read_export_record(file: Path) -> dict[str, Any]:
     return read_record(file, "export", _SCHEMAS)
 
@@ -71,7 +70,9 @@ class ExportFolder(ResultFolder):
                 return False
             old = result_fields(flat_fields(from_saved(earlier["config"])))
             same_config = all(fields.get(name) == value for name, value in old.items() if name not in LENGTH_FIELDS)
-            same_data = all(training.get(name) == value for name, value in earlier["training"].items() if name != "step")
+            same_data = all(
+                training.get(name) == value for name, value in earlier["training"].items() if name != "step"
+            )
             return same_config and same_data
 
         if reason := objection(Ours(), None, is_same_run):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
 from cod_jax.storage.replacing import (
     FOREIGN,
@@ -24,6 +24,7 @@ from cod_jax.storage.replacing import (
     objection,
     refusal,
 )
+from input_pipeline.decoding import decode
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_image_name
 from input_pipeline.images import SOFTWARE, png_text, write_png
@@ -46,7 +47,9 @@ def read_origin(path: Path) -> Ours | None:
     return Ours(Origin(**{field: text.get(key, "") for field, key in _KEYS.items()}))
 
 
-def check_pictures(outputs: Iterable[Path], origin_of: Callable[[Path], Origin], overwrite: bool = False, roots: Iterable[Path] = ()) -> None:
+def check_pictures(
+    outputs: Iterable[Path], origin_of: Callable[[Path], Origin], overwrite: bool = False, roots: Iterable[Path] = ()
+) -> None:
     """Refuses, before any work, to replace what must stay, or to write beside another model's or foreign pictures.
 
     `origin_of` gives the origin of a planned output. It is asked only about the first, and those that exist.
@@ -110,7 +113,7 @@ def inspect_picture(path: Path) -> Ours | None:
 
 
 def _shows(path: Path, array: np.ndarray) -> bool:
-    with contextlib.suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
-        if (old := np.asarray(image)).shape == array.shape:
+    with contextlib.suppress(UserError):
+        if (old := np.asarray(decode(path).pixels)).shape == array.shape:
             return bool((np.maximum(old, array) - np.minimum(old, array) > _ROUNDING_LEVELS).mean() <= _MOVED_SHARE)
     return False
