@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Generator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from input_pipeline.examples import Example
 from input_pipeline.parallel import thread_map
 
 _SHUFFLE, _AUGMENT = 0, 1
+_ALIGNMENT = 64
 
 
 class Batches:
@@ -45,8 +45,7 @@ class Batches:
         return np.random.default_rng([self._seed, _SHUFFLE, epoch]).permutation(len(self.examples))
 
     def __getitem__(self, step: int) -> Batch:
-        batch: Any = {}
-        features = []
+        columns: list[np.ndarray] = []
         for row, position in enumerate(step * self.batch_size + row for row in self._rows):
             epoch, index = divmod(position, len(self.examples))
             example = self.examples[self._order(epoch)[index] if self._augmentation else index]
@@ -56,15 +55,22 @@ class Batches:
                     image, mask, np.random.default_rng([self._seed, _AUGMENT, position])
                 )
             # Derived last, the edge is as sharp and as wide under any augmentation.
-            for name, array in {"image": image, "mask": mask, "edge": edge_map(mask, self._edge_width)}.items():
-                if row == 0:
-                    batch[name] = np.empty((len(self._rows), *array.shape), np.uint8)
-                batch[name][row] = array
-            if example.store.features:
-                features.append(example.flipped(flip).read_features())
-        if features:
-            batch["features"] = tuple(np.stack(level) for level in zip(*features, strict=True))
+            arrays = [image, mask, edge_map(mask, self._edge_width), *example.flipped(flip).read_features()]
+            columns = columns or [_aligned_rows(len(self._rows), array) for array in arrays]
+            for column, array in zip(columns, arrays, strict=True):
+                column[row] = array
+        batch = Batch(image=columns[0], mask=columns[1], edge=columns[2])
+        if features := tuple(columns[3:]):
+            batch["features"] = features
         return batch
+
+
+def _aligned_rows(count: int, like: np.ndarray) -> np.ndarray:
+    """Room for `count` such arrays, at an address where TensorFlow takes them without a copy."""
+    size = count * like.nbytes
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size].view(like.dtype).reshape(count, *like.shape)
 
 
 def stream(batches: Batches, steps: range) -> Generator[Batch, None, None]:
