@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -15,11 +16,19 @@ from cod_jax import trees
 from cod_jax.metrics import ScoreSheet
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.storage.saved_model import read_model
+from cod_jax.training.peers import LOST
 from tests import kills
 from tests.configs import SMALL_MODEL, flags, small
 
 LONG = {"steps": 60, "checkpoint_every": 5, "validate_every": 10}
 ARGUMENTS = [f"--config={SMALL_MODEL}", *flags(LONG)]
+DYING = """
+import os, sys, jax
+from cod_jax import cli, runtime
+
+runtime.prepare_process = lambda: jax.process_index() == {victim} and os.kill(os.getpid(), 9)
+sys.exit(cli.main())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +40,14 @@ def unbroken(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def two_processes(workdir):
+def two_processes(workdir, program=("-m", "cod_jax")):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     cluster = {"distributed.coordinator": f"127.0.0.1:{port}", "distributed.processes": 2}
+    arguments = ["train", f"--workdir={workdir}", *ARGUMENTS, *flags(cluster)]
     jobs = [
         subprocess.Popen(
-            kills.command(workdir, ARGUMENTS + flags(cluster | {"distributed.process_id": index})),
+            [sys.executable, *program, *arguments, f"--config.distributed.process_id={index}"],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -85,6 +95,15 @@ def test_pre_empting_one_process_saves_all_and_one_device_resumes(unbroken, tmp_
     one_device = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
     subprocess.run(kills.command(tmp_path, ARGUMENTS), env=one_device, check=True, capture_output=True)
     assert_same_training(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_one_process_dies_the_other_says_so_in_a_line(tmp_path, victim):
+    with two_processes(tmp_path, ["-c", DYING.format(victim=victim)]) as jobs:
+        output = jobs[1 - victim].communicate(timeout=90)[0].splitlines()
+        assert jobs[1 - victim].returncode
+    ordinary = ("[Gloo] Rank", "Caching", "Training photos", "Validation photos")
+    assert [line for line in output if not line.startswith(ordinary)] in ([f"cod: {LOST}"], [f"cod: {LOST}"] * 2)
 
 
 def test_kills_change_no_bit(unbroken, tmp_path):

@@ -1,7 +1,9 @@
 """`cod sweep`, on the plug-in model, whose step compiles in a moment."""
 
 import json
+import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -11,6 +13,8 @@ import pytest
 from cod_jax.cli import main
 from cod_jax.config import flat_fields, launch_file, load_config
 from cod_jax.metrics import ScoreSheet
+from cod_jax.storage.checkpoints import Checkpoints
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.sweep import per_gpu
 from cod_jax.training import launch
 from cod_jax.training.stopping import Interrupted
@@ -20,6 +24,18 @@ from tests.configs import flags
 
 PLAN = {"variants": {"plain": {}, "no flips": {"augment.flip": False}}, "seeds": [0, 1]}
 RUNS = [f"{variant}/seed{seed}" for variant in PLAN["variants"] for seed in PLAN["seeds"]]
+OWN_MODEL = """
+from cod_jax.config import default_config
+from tests.small_model import SPEC
+
+MODELS = {"sweeps_own": SPEC}
+
+def get_config():
+    return default_config("sweeps_own")
+
+def get_sweep():
+    return {"variants": {"a": {}}, "seeds": [0]}
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -122,6 +138,22 @@ def test_a_failure_spares_the_other_runs_and_a_signal_stops_them(tmp_path, monke
     monkeypatch.setattr(launch, "train", train)
     assert sweep(tmp_path) == 1
     assert capsys.readouterr().err.count("It stopped.") == tried
+
+
+def test_sigterm_during_a_runs_last_save_stops_the_sweep(tmp_path, monkeypatch, capsys):
+    save = Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *a: (save(*a), os.kill(os.getpid(), signal.SIGTERM)))
+    assert sweep(tmp_path) == 1
+    assert capsys.readouterr().err.endswith("cod: Stopped and saved at step 2. Run the same command to go on.\n")
+    assert [RunFolder(tmp_path / "sweep" / run).steps() for run in RUNS] == [[2], [], [], []]
+
+
+def test_a_run_on_its_own_gpu_knows_the_launch_files_code(tmp_path, monkeypatch):
+    file = tmp_path / "own.py"
+    file.write_text(OWN_MODEL)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert main(["sweep", f"--config={file}", f"--workdir={tmp_path / 'sweep'}", "--per-gpu"]) == 0
+    assert RunFolder(tmp_path / "sweep" / "a" / "seed0").record()["config"]["model.name"] == "sweeps_own"
 
 
 def test_each_run_sees_one_gpu(finished, tmp_path, monkeypatch, capsys):

@@ -49,18 +49,22 @@ def test_a_run_explains_itself(tiny_run):
     run = RunFolder(tiny_run)
     record, history = run.record(), run.history()
     assert record["format_version"] == 2 and record["config"]["model.width"] == 8
+    assert record["split"] == record["repeated_photos"] == []
     assert record["launches"][0]["versions"]["jax"] == jax.__version__ and record["fingerprints"]["data.train"]
     epochs = [row for row in history if "epoch" in row]
     assert [row["epoch"] for row in epochs] == [1, 2, 3, 4, 5, 6]
     assert {"train/accuracy", "train/dice", "val/accuracy", "val/dice"} <= epochs[0].keys()
     assert epochs[-1]["train/loss"] < epochs[0]["train/loss"]
     assert history[0]["rate/conv_0"] == pytest.approx(tiny_me2f().optimizer.learning_rate / 2)
+    for row, name in ((history[0], "loss"), (epochs[0], "train/loss"), (epochs[0], "val/loss")):
+        terms = [value for key, value in row.items() if key.startswith(f"{name}/")]
+        assert len(terms) == 3 and sum(terms) == pytest.approx(row[name], rel=1e-5)
     assert list((tiny_run / "tensorboard").glob("events*")) and len(list(tiny_run.glob("examples/masks/*"))) == 2
 
 
 def test_the_output_holds_only_our_lines(tiny_run):
     lines = tiny_run.with_suffix(".log").read_text().splitlines()
-    ours = ("Caching", "Training", "Epoch", "Step", "synthetic", "Example", "The run is in", "  ")
+    ours = ("Caching", "Training", "Validation", "Epoch", "Step", "synthetic", "Example", "The run is in", "  ")
     assert [line for line in lines if line and not line.startswith(ours)] == []
     assert any("To try next" in line for line in lines) and any("weighted F" in line for line in lines)
 

@@ -20,11 +20,11 @@ from cod_jax.storage.sweep_folder import SWEEP_RECORD, sweep_run, write_sweep
 from cod_jax.sweep.runs import SweepRun
 from cod_jax.training import distributed
 from cod_jax.training.learner import Learner
+from cod_jax.training.splits import TrainingData
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_junk
 from input_pipeline.paths import writable_path
-from input_pipeline.splits import TrainingData
 from input_pipeline.storage import cache_key
 
 _SHAPE = '{"variants": {name: {field: value}}, "seeds": [0, 1, 2]}'

@@ -6,16 +6,15 @@ from collections.abc import Callable, Generator
 import jax
 from ml_collections import ConfigDict
 
-from cod_jax import trees
 from cod_jax.spec import from_fields
 from cod_jax.training.features import cache_features
 from cod_jax.training.learner import Learner
+from cod_jax.training.splits import Splits
 from cod_jax.trees import Tree
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batch_type import Batch
 from input_pipeline.batches import Batches
 from input_pipeline.errors import log
-from input_pipeline.splits import Splits
 
 Stream = Callable[[Batches, range], Generator[Batch, None, None]]
 """Yields the batches of these steps in order, as `tf_data.stream` and `batches.stream` do."""
@@ -43,6 +42,5 @@ class Feed:
         if not self.augmentation.only_flips:
             log.info("Augmentations other than flips change the frozen features, so they are not cached.")
             return
-        identity = [trees.fingerprint(trees.flatten(frozen)), str(learner.dtype)]
         wanted = [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]
-        cache_features(learner.network, frozen, identity, wanted)
+        cache_features(learner.network, frozen, learner.dtype, wanted)

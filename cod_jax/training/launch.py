@@ -23,12 +23,12 @@ from cod_jax.training.learner import Learner
 from cod_jax.training.loop import Plan
 from cod_jax.training.monitor import Writer, tensorboard_writer
 from cod_jax.training.peers import naming_lost_peers
+from cod_jax.training.splits import FORMAT_1, TrainingData
 from cod_jax.training.weights import new_start, restored_start
 from input_pipeline import tf_data
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError, log
 from input_pipeline.paths import writable_path
-from input_pipeline.splits import TrainingData
 
 
 def train(
@@ -51,7 +51,7 @@ def train(
         _prepare_devices(config)
         # Everything is checked before the run folder is changed.
         with distributed.failing_together():
-            data = TrainingData(config.data.train, config.data.val)
+            data = stack.enter_context(TrainingData(config.data.train, config.data.val))
             test_sets = open_datasets(config.data.test, "test")
             tests = {"data.test": data.check_apart(test_sets)}
             if distributed.is_primary():
@@ -59,13 +59,15 @@ def train(
             done = run.resume_step(flat_fields(config), data.fingerprints, overwrite)
             learner = Learner(config)
             start = None if done else new_start(learner)
-            splits = data.splits(preprocessing_of(config), config.data.keep_empty, config.data.negatives, track)
+            split = run.record().get("split", FORMAT_1) if done else None
+            splits = data.splits(preprocessing_of(config), config.data.keep_empty, config.data.negatives, track, split)
+            repeats = data.check_tests(splits, test_sets, track)
             feed = Feed.of(config, splits)
             plan = _plan(learner, done, feed.train.steps_per_epoch)
             if done:
                 run.check_length(plan.steps.stop)
             progress = restore_progress(run, done) if done else Progress()
-        found = {"their steps": plan, "the weights": start and start.pretrained}
+        found = {"their steps": plan, "the split": splits.split, "the weights": start and start.pretrained}
         distributed.check_agreement(result_fields(flat_fields(config)) | data.fingerprints | tests | found)
 
         if not plan.steps or (not progress.epoch and plan.is_out_of_patience(progress, done)):
@@ -81,12 +83,14 @@ def train(
                 run.write_record(
                     done,
                     frozen=trees.flatten(start.frozen),
-                    photos=None,
+                    photos=start.record_of(splits.training_photos),
                     config=flat_fields(config),
                     total_steps=plan.steps.stop,
                     training_sets=data.names,
                     training_images=splits.photos,
                     validation_images=len(splits.val),
+                    split=splits.split,
+                    repeated_photos=repeats,
                     fingerprints={**data.fingerprints, "pretrained": start.pretrained},
                 )
         if not all(distributed.gather(run.record_file.exists())):

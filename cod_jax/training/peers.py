@@ -59,7 +59,8 @@ def relaying_native_errors() -> Iterator[None]:
             with contextlib.redirect_stderr(direct):
                 yield
         finally:
-            os.dup2(direct.fileno(), 2)
+            if not isinstance(sys.exception(), PeerLost):  # JAX's abort may still be on its way.
+                os.dup2(direct.fileno(), 2)
 
 
 def _relay() -> None:
