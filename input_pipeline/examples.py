@@ -93,9 +93,8 @@ class ExampleStore:
         arrays = self.preprocessing.image(image), self.preprocessing.mask(mask, image.shape)
         return np.array(arrays, self.images.dtype)
 
-    def keep(self, photo: Photo, view: View, image: np.ndarray, mask: np.ndarray) -> None:
-        """Caches a view of a pair that was decoded for another purpose."""
-        example = Example(self, photo, view)
+    def keep(self, example: "Example", image: np.ndarray, mask: np.ndarray) -> None:
+        """Caches an example whose pair was decoded for another purpose."""
         self.images.write(example, self._record(example, image, mask))
 
 

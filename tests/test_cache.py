@@ -15,11 +15,13 @@ from PIL import Image
 
 from cod_jax.cli import main
 from cod_jax.compiled_programs import ProgramStore
+from cod_jax.training.splits import TrainingData
 from input_pipeline import entries, tf_data
 from input_pipeline.batches import Batches
 from input_pipeline.cache import Lease, cache_usage, clear_cache, size_limit
 from input_pipeline.entries import Shelf
 from input_pipeline.errors import UserError
+from input_pipeline.preprocessing import Preprocessing
 from input_pipeline.storage import cache_key
 from input_pipeline.synthetic import scene
 from tests.datasets import write_dataset
@@ -152,6 +154,19 @@ def test_what_a_process_uses_is_kept_until_it_is_killed(monkeypatch, cache):
         assert run(3) == [3] and run(1) == [] and cache_usage()["bytes"] == 10_000
         process.kill()
     assert clear_cache() == 10_000 and not list(cache.glob("in-use/*.names"))
+
+
+def test_entries_are_held_from_the_moment_they_are_written():
+    def clearing(items, *_):
+        for _ in items:
+            pass
+        cleared.append(clear_cache())
+        return []
+
+    cleared = []
+    with TrainingData("synthetic:4", "") as data:
+        assert len(data.splits(Preprocessing(32), True, 1.0, clearing).train) > 4
+    assert cleared == [0, 0] and clear_cache() > 0
 
 
 def test_an_interrupted_run_loses_only_what_it_was_making(cache):

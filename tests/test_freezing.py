@@ -40,7 +40,7 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(tmp_path, monkeypatc
     start = new_start(Learner(resolved(config)))
     cod_jax.train(config, tmp_path / "run")
     end = trees.flatten(read_model(tmp_path / "run").variables)
-    frozen, trained = trees.flatten(start.frozen), trees.flatten(start.variables)
+    frozen, trained = trees.flatten(start.frozen), trees.flatten(start.trained)
     assert "batch_stats/backbone/stem0/mean" in frozen and not any("backbone" in name for name in trained)
     np.testing.assert_equal({name: end[name] for name in frozen}, frozen)
     assert not np.array_equal(end["params/head2/kernel"], trained["params/head2/kernel"])
@@ -62,7 +62,7 @@ def test_only_adapters_train_in_a_pretrained_dinov2():
     _, start, batches = prepared(
         {"model.backbone": "dinov2_small", "model.freeze": "pretrained", "model.adapter_rank": 2}
     )
-    names = {name.rpartition("/")[2] for name in trees.flatten(start.variables["params"]["backbone"])}
+    names = {name.rpartition("/")[2] for name in trees.flatten(start.trained["params"]["backbone"])}
     assert names == {"adapter_down", "adapter_up"} and "features" not in batches[0]
 
 

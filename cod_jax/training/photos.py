@@ -31,9 +31,11 @@ def survey(
     def record(photo: Photo, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
         has_object = mask.any()
         if store and (keep_empty or has_object):
-            store.keep(photo, View(), image, mask)
+            store.keep(Example(store, photo), image, mask)
         return np.array((has_object, thumbnail(image)), _FACTS)
 
+    if store:
+        lease.hold(store.images.path(Example(store, photo)) for photo in photos)
     shelf = Shelf(lease, "photos", _FACTS, _key, decoding(record, lambda photo: photo))
     shelf.fill(photos, track, "Reading photos", store.images.dtype.itemsize if store else 0)
     facts = zip(photos, map(shelf.read, photos), strict=True)
@@ -45,7 +47,9 @@ def empty_crops(photos: Sequence[Photo], store: ExampleStore, track: Track) -> l
 
     def record(photo: Photo, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
         if box := empty_box(image.shape, mask):
-            store.keep(photo, View(box), image, mask)
+            crop = Example(store, photo, View(box))
+            store.lease.hold([store.images.path(crop)])
+            store.keep(crop, image, mask)
         return np.array((box or 0,), _CROP)
 
     shelf = Shelf(store.lease, "crops", _CROP, _key, decoding(record, lambda photo: photo))
