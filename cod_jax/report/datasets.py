@@ -48,7 +48,8 @@ class _Dataset:
 def name_datasets(trials: Sequence[Trial], notes: Notes) -> list[str]:
     """Renames the sheets' datasets so that one name means one set of images, or parts of it."""
     known: dict[str, _Dataset] = {}
-    for sheet, trial in {sheet: trial for trial in trials for sheet in trial.sheets}.items():
+    owners = {sheet: trial for trial in trials for sheet in trial.sheets}
+    for sheet, trial in owners.items():
         found = _Dataset.of(sheet, trial)
         likeness = {name: dataset.likeness(found) for name, dataset in known.items()}
         if any(likeness.values()):
