@@ -65,7 +65,7 @@ def test_a_run_opens_for_more_training(archive, tmp_path):
     optimizer = Learner(config).optimizer(1000, variables["params"])
     _, kept = TrainState.create(variables, optimizer, step=step, saved=saved).to_host()
     np.testing.assert_equal(kept, saved)
-    assert {int(count) for count in kept.values() if count.dtype == np.int32} == {step}
+    assert {int(count) for name, count in kept.items() if count.dtype == np.int32 and "/0/count" not in name} == {step}
 
 
 @archives("run-*-small_*")

@@ -160,16 +160,19 @@ def restore_variables(run: RunFolder, step: int) -> Tree:
 
 def restore_optimizer(run: RunFolder, step: int) -> Arrays:
     arrays = _restore(run, step, "optimizer")
-    return arrays if run.contents(step) else _with_optax_muon(arrays, step)
+    return arrays if run.contents(step) else _with_optax_muon(arrays)
 
 
-def _with_optax_muon(arrays: Arrays, step: int) -> Arrays:
-    """Format 1 kept Muon's momentum as a decaying sum. Optax keeps it as a moving average, beside two more arrays."""
+def _with_optax_muon(arrays: Arrays) -> Arrays:
+    """Format 1 kept Muon's momentum as a decaying sum. Optax keeps it as a moving average, beside two more arrays.
+
+    Its count serves only a bias correction, which format 1 did not make, and which vanishes as the count grows.
+    """
     migrated = {}
     for name, array in arrays.items():
         if match := re.fullmatch(r"(.*inner_states/muon/inner_state/0)/trace/(.*)", name):
             migrated[f"{match[1]}/mu/{match[2]}"] = array * np.float32(0.05)
-            migrated[f"{match[1]}/count"] = np.array(step, np.int32)
+            migrated[f"{match[1]}/count"] = np.array(10**6, np.int32)
             migrated[f"{match[1]}/ns_coeffs"] = np.array([3.4445, -4.775, 2.0315], np.float32)
         else:
             migrated[name] = array
