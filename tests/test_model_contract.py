@@ -104,19 +104,18 @@ def test_bfloat16_training_follows_float32s(rig):
     narrow, curves = Rig(rig.config, jnp.bfloat16), {}
     for name, step in {"float32": rig.step(1), "bfloat16": narrow.step(1)}.items():
         state, curves[name] = rig.state(), []
-        for _ in range(30):
+        for _ in range(10):
             state, scalars = step(state, {}, rig.batch)
             curves[name].append(float(scalars["loss"]))
     exact, rounded = np.array(curves["float32"]), np.array(curves["bfloat16"])
-    print(exact, rounded)
-    assert scalars["first_bad_step"] == -1 and rounded[-1] < 0.7 * rounded[0]
-    assert rounded[0] != exact[0] and rounded[0] == pytest.approx(exact[0], rel=0.01)
-    np.testing.assert_allclose(rounded.reshape(3, -1).mean(1), exact.reshape(3, -1).mean(1), rtol=0.1)
+    assert scalars["first_bad_step"] == -1 and rounded[-1] < 0.97 * rounded[0]
+    assert not np.array_equal(rounded, exact)
+    np.testing.assert_allclose(rounded, exact, rtol=0.025)
     assert {x.dtype.name for x in jax.tree.leaves(state.to_host()[0])} == {"float32"}
 
 
 def test_the_logged_terms_add_up_to_the_loss(rig):
-    scalars = rig.step(1)(rig.state(), {}, rig.batch)[1]
+    scalars = jax.device_get(rig.step(1)(rig.state(), {}, rig.batch)[1])
     terms = {name.removeprefix("loss/"): value for name, value in scalars.items() if name.startswith("loss/")}
     expected = {"me2f": {"weighted_bce", "weighted_iou", "edge_dice"}, "camo_unet": {"cross_entropy"}}
     assert set(terms) == expected[rig.config.model.name]

@@ -56,7 +56,7 @@ def test_a_run_with_its_own_network_and_loss(tmp_path):
     file, run = launch_file(tmp_path / "launch.py", network + loss, "mine", "dice,pull:0.5"), tmp_path / "run"
     cod_jax.train(cod_jax.load_config(file, plugin.SMALL | {"log_every": 1}), run)
     row = json.loads((run / "history.json").read_text())[0]
-    assert row["train/loss/dice"] + row["train/loss/pull"] == pytest.approx(row["train/loss"], rel=1e-5)
+    assert row["loss/dice"] + row["loss/pull"] == pytest.approx(row["loss"], rel=1e-5)
     assert str(tmp_path / "launch") not in (run / "run.json").read_text()
     expected = cod_jax.load(run).predict(scene(0, 0)[0])
 
