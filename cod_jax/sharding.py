@@ -1,5 +1,6 @@
 """Data parallelism: one mesh axis, along which only batches are split."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,3 +22,20 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(DATA))
+
+
+def split_over_devices(function: Callable[..., Any], *batches: jax.Array, summed: bool = False) -> Any:
+    """Within `jax.jit`, `function` of each device's share of the batches, for what XLA cannot share out itself.
+
+    The result is a batch too, or if `summed` a tuple of like arrays, each added up over the devices.
+    """
+    mesh = jax.typeof(batches[0]).sharding.mesh
+    if mesh.size <= 1 or DATA not in mesh.auto_axes:
+        return function(*batches)
+
+    def local(*shares: jax.Array) -> Any:
+        return tuple(jax.lax.psum(jax.numpy.stack(function(*shares)), DATA)) if summed else function(*shares)
+
+    share = PartitionSpec(DATA)
+    results = PartitionSpec() if summed else share
+    return jax.shard_map(local, mesh=mesh, in_specs=share, out_specs=results, check_vma=False)(*batches)

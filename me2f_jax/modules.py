@@ -68,7 +68,7 @@ class EEM(nn.Module):
             for i, feature in enumerate(features, start=2)
         ]
         joined = ConvNorm(4 * self.width, 3, name="join")(jnp.concatenate(reduced, -1), train)
-        return Conv(1, name="edge")(joined * LocalChannelAttention(name="attention")(joined))
+        return Conv(1, name="edge").gated(joined, LocalChannelAttention(name="attention")(joined))
 
 
 class PPM(nn.Module):

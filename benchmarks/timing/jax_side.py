@@ -1,22 +1,25 @@
 """Our side: the training step that `cod train` runs, and the network with folded weights."""
 
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.sharding import Mesh, NamedSharding
 from jax.stages import Lowered
 
 from benchmarks.timing.cases import DINOV2_FIELDS, Case, Workload
 from camo_unet_jax import recipe as camo_unet
-from cod_jax import trees
+from cod_jax import runtime, trees
 from cod_jax.inference.folding import fold
-from cod_jax.layers.target import compiler_options
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.runtime import compute_dtype, keep_freed_memory
 from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.training.initialization import random_variables
-from cod_jax.training.step import Objective, TrainState, make_train_step
+from cod_jax.training.objective import Objective
+from cod_jax.training.state import TrainState
+from cod_jax.training.step import make_train_step
 from cod_jax.trees import Tree
 from me2f_jax import recipe as me2f
 
@@ -29,7 +32,31 @@ def make_objective(model: str, dtype: Any) -> Objective:
         network = camo_unet.CamoUNet(dtype=dtype)
     else:
         network = me2f.ME2FNet(**(DINOV2_FIELDS if model == "me2f_dinov2" else {}), dtype=dtype)
-    return Objective(network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth)
+    return Objective(network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth, dtype)
+
+
+def program(
+    case: Case,
+    objective: Objective,
+    variables: Tree,
+    mesh: Mesh,
+    per_device_statistics: bool = False,
+    abstract: bool = False,
+) -> tuple[Any, tuple[Any, ...], tuple[NamedSharding, ...]]:
+    """The jitted function, its inputs, and where each goes. With `abstract`, folded weights are only shapes."""
+    network, batch = objective.network, case.random_batch(mesh.size)
+    if case.mode == "infer":
+        prepare = functools.partial(fold, network, image_shape=case.image_shape)
+        predict = runtime.jit(lambda folded, images: network.apply(folded, images, False).mask, objective.dtype)
+        folded = jax.eval_shape(prepare, variables) if abstract else prepare(variables)
+        return predict, (folded, batch["image"]), (replicated(mesh), batch_sharding(mesh))
+    recipe, config = RECIPES[case.model], types.SimpleNamespace(model=network)
+    frozen = trees.select(variables, lambda path: recipe.SPEC.frozen(config, path[1:]))
+    trained = trees.select(variables, lambda path: not recipe.SPEC.frozen(config, path[1:]))
+    optimizer = make_optimizer(OptimizerSettings(**recipe.OPTIMIZER), TOTAL_STEPS, trained["params"], objective.depth)
+    step = make_train_step(objective, optimizer, mesh, per_device_statistics=per_device_statistics)
+    state = TrainState.create(trained, optimizer)
+    return step, (state, frozen, batch), (replicated(mesh), replicated(mesh), batch_sharding(mesh))
 
 
 def prepare(case: Case, devices: int) -> Callable[[], Workload]:
@@ -40,38 +67,23 @@ def prepare(case: Case, devices: int) -> Callable[[], Workload]:
         raise ValueError(f"{devices} devices were asked for, and there are {jax.device_count()}.")
     objective = make_objective(case.model, compute_dtype())
     variables = random_variables(objective.network, case.image_shape, 0)
-    if case.mode == "train":
-        return _training(case, objective, variables, devices)
-    return _inference(case, objective, variables)
-
-
-def _training(case: Case, objective: Objective, variables: Tree, devices: int) -> Callable[[], Workload]:
-    recipe, mesh = RECIPES[case.model], data_mesh(jax.devices()[:devices])
-    config = types.SimpleNamespace(model=objective.network)
-    frozen = trees.select(variables, lambda path: recipe.SPEC.frozen(config, path[1:]))
-    trained = trees.select(variables, lambda path: not recipe.SPEC.frozen(config, path[1:]))
-    optimizer = make_optimizer(OptimizerSettings(**recipe.OPTIMIZER), TOTAL_STEPS, trained["params"], objective.depth)
-    with jax.default_device(jax.devices("cpu")[0]):  # An accelerator would compile a kernel for each shape of zeros.
-        state = jax.device_get(TrainState.create(trained, optimizer))
-    state, frozen = jax.device_put((state, frozen), replicated(mesh))
-    batch = jax.device_put(case.random_batch(devices), batch_sharding(mesh))
+    function, inputs, shardings = program(case, objective, variables, data_mesh(jax.devices()[:devices]))
+    first, *others = jax.device_put(inputs, shardings)
 
     def step(compiled: Any) -> Any:
-        nonlocal state
-        state, scalars = compiled(state, frozen, batch)
-        return scalars
+        nonlocal first
+        result = compiled(first, *others)
+        if case.mode == "train":
+            first, result = result
+        return result
 
-    return lambda: _workload(make_train_step(objective, optimizer, mesh).lower(state, frozen, batch), step)
+    return lambda: _workload(function.lower(first, *others), step)
 
 
-def _inference(case: Case, objective: Objective, variables: Tree) -> Callable[[], Workload]:
-    network = objective.network
-    inputs = fold(network, variables, case.image_shape), case.random_batch()["image"]
-    inputs = jax.device_put(inputs, jax.devices()[0])
-    predict = jax.jit(
-        lambda folded, images: network.apply(folded, images, False).mask, compiler_options=compiler_options()
-    )
-    return lambda: _workload(predict.lower(*inputs), lambda compiled: compiled(*inputs))
+def device_bytes(compiled: Any) -> int:
+    sizes = compiled.memory_analysis()
+    new_outputs = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new_outputs
 
 
 def _workload(lowered: Lowered, step: Callable[[Any], Any]) -> Workload:
@@ -82,14 +94,9 @@ def _workload(lowered: Lowered, step: Callable[[Any], Any]) -> Workload:
             result = step(compiled)
         jax.block_until_ready(result)
 
-    def device_bytes() -> int:
-        sizes = compiled.memory_analysis()
-        new_outputs = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-        return sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new_outputs
-
     details = {
         "device": jax.devices()[0].device_kind,
         "version": f"jax {jax.__version__}",
         "dtype": str(compute_dtype()),
     }
-    return Workload(run, details, device_bytes, compiled.as_text)
+    return Workload(run, details, lambda: device_bytes(compiled), compiled.as_text)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cod_jax.layers import ConvNorm, SplitPadding, max_pool_3x3
+from cod_jax.layers import ConvNorm, max_pool_3x3, residual_relu
 from cod_jax.layers.target import target
 
 RES2NET_SPLITS = 4
@@ -18,7 +18,7 @@ class _Block(nn.Module):
     def add_shortcut(self, x: Array, y: Array, stride: int, train: bool) -> Array:
         if stride > 1 or x.shape != y.shape:
             x = ConvNorm(y.shape[-1], stride=stride, relu=False, name="shortcut")(x, train)
-        return nn.relu(x + y)
+        return residual_relu(x, y)
 
 
 class BasicBlock(_Block):
@@ -45,17 +45,15 @@ class Res2NetBlock(_Block):
     def __call__(self, x: Array, train: bool) -> Array:
         width = self.planes * RES2NET_BASE_WIDTH // 64
         opens_stage = x.shape[-1] != 4 * self.planes
-        y = ConvNorm(RES2NET_SPLITS * width, padding=SplitPadding(width, 0, RES2NET_SPLITS), name="conv1")(x, train)
+        y = ConvNorm(RES2NET_SPLITS * width, name="conv1")(x, train)
         *splits, last = jnp.split(y, RES2NET_SPLITS, axis=-1)
         outputs: list[Array] = []
         for i, split in enumerate(splits):
             if outputs and not opens_stage:
                 split = split + outputs[-1]
-            conv = ConvNorm(width, 3, self.stride, padding=SplitPadding(width, 1, 1), name=f"split{i}")
-            outputs.append(conv(split, train))
+            outputs.append(ConvNorm(width, 3, self.stride, name=f"split{i}")(split, train))
         outputs.append(_branch_pool(last, self.stride) if opens_stage else last)
-        conv = ConvNorm(4 * self.planes, relu=False, padding=SplitPadding(width, RES2NET_SPLITS, 0), name="conv3")
-        y = conv(jnp.concatenate(outputs, -1), train)
+        y = ConvNorm(4 * self.planes, relu=False, name="conv3")(jnp.concatenate(outputs, -1), train)
         return self.add_shortcut(_shortcut_pool(x) if self.stride > 1 else x, y, 1, train)
 
 

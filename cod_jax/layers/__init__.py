@@ -1,13 +1,12 @@
 """Layers that the models share. All are NHWC, keep float32 weights, and compute in their input's dtype."""
 
-from cod_jax.layers.modules import Conv, ConvNorm, SplitPadding, global_mean, record_attention
+from cod_jax.layers.modules import Conv, ConvNorm, global_mean, record_attention, residual_relu
 from cod_jax.layers.pooling import adaptive_mean, box_mean, largest, max_pool_2x2, max_pool_3x3
 from cod_jax.layers.resize import resize, resize_logits
 
 __all__ = [
     "Conv",
     "ConvNorm",
-    "SplitPadding",
     "adaptive_mean",
     "box_mean",
     "global_mean",
@@ -15,6 +14,7 @@ __all__ = [
     "max_pool_2x2",
     "max_pool_3x3",
     "record_attention",
+    "residual_relu",
     "resize",
     "resize_logits",
 ]

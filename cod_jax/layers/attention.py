@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import PartitionSpec
 
 from cod_jax.layers.target import target
-from cod_jax.sharding import DATA
+from cod_jax.sharding import split_over_devices
 
 _cudnn_attention = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
 
@@ -19,7 +18,8 @@ def multi_head_attention(query: Array, key: Array, value: Array, heads: int) -> 
     shape = query.shape
     query, key, value = (x.reshape(-1, x.shape[1], heads, x.shape[2] // heads) for x in (query, key, value))
     if query.dtype == jnp.bfloat16 and target().has_flash_attention:
-        return _on_each_device(query, key, value).reshape(shape)
+        # JAX's own way to share cuDNN's attention out is a Python callback, which no compile cache can hold.
+        return split_over_devices(_flash_attention, query, key, value).reshape(shape)
     query = query * query.shape[-1] ** -0.5
     return _attend(query.swapaxes(1, 2), key.transpose(0, 2, 3, 1), value.swapaxes(1, 2)).swapaxes(1, 2).reshape(shape)
 
@@ -29,17 +29,6 @@ def _attend(query: Array, transposed_key: Array, value: Array) -> Array:
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     # Normalising after the product divides d numbers per query, not one per key.
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
-
-
-def _on_each_device(query: Array, key: Array, value: Array) -> Array:
-    """JAX's own way to share cuDNN's attention out is a Python callback, which no compile cache can hold."""
-    mesh = jax.typeof(query).sharding.mesh
-    if mesh.size <= 1 or DATA not in mesh.auto_axes:
-        return _flash_attention(query, key, value)
-    share = PartitionSpec(DATA)
-    return jax.shard_map(_flash_attention, mesh=mesh, in_specs=share, out_specs=share, check_vma=False)(
-        query, key, value
-    )
 
 
 @jax.custom_vjp

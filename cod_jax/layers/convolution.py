@@ -23,11 +23,16 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
         return _convolve_rows(x, kernel)
     if target().platform == "cpu":
         return convolve_on_cpu(x, kernel, stride, dilation)
-    if target().platform == "gpu" and x.shape[-1] < TENSOR_CORE_CHANNELS:
-        extra = (0, TENSOR_CORE_CHANNELS - x.shape[-1])
-        x = jnp.pad(x, [(0, 0), (0, 0), (0, 0), extra])
-        kernel = jnp.pad(kernel, [(0, 0), (0, 0), extra, (0, 0)])
-    return plain_convolve(x, kernel, stride, dilation)
+    return plain_convolve(aligned(x, 3), aligned(kernel, 2), stride, dilation)
+
+
+def aligned(x: Array, *axes: int) -> Array:
+    """On a GPU, with zeros added along channel axes, up to a width that tensor cores take. Saved weights have none."""
+    multiple = TENSOR_CORE_CHANNELS if target().platform == "gpu" else 1
+    padding = [(0, 0)] * x.ndim
+    for axis in axes:
+        padding[axis] = (0, -x.shape[axis] % multiple)
+    return jnp.pad(x, padding) if any(after for _, after in padding) else x
 
 
 def _convolve_rows(x: Array, kernel: Array) -> Array:
