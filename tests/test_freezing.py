@@ -54,6 +54,11 @@ def test_cached_features_are_those_of_each_flip():
         np.testing.assert_allclose(cached, level, rtol=2e-3, atol=1e-5)
 
 
+def test_runs_with_other_heads_share_features():
+    first, second = (prepared({"model.width": width})[2].examples[0] for width in (8, 4))
+    assert first.store.features.path(first) == second.store.features.path(second)
+
+
 def test_other_augmentations_bypass_the_cache():
     assert "features" not in prepared({"augment.rotate": 5.0})[2][0]
 
