@@ -70,7 +70,7 @@ def _models_behind(predictions: Path) -> set[str]:
     """The models that `cod predict` named in these maps. Another program's folder costs one file's header."""
     from cod_jax.storage.pictures import read_origin
 
-    models = set()
+    models: set[str] = set()
     for file in predictions.rglob("[!.]*.png") if predictions.is_dir() else [predictions]:
         if not (found := read_origin(file)) and not models:
             break

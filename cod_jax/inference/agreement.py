@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cod_jax import runtime
 from cod_jax.inference.model import Model
 from input_pipeline.dataset_types import SyntheticDataset
 from input_pipeline.errors import UserError
@@ -31,8 +32,10 @@ class Reference:
     def check_graph(self, name: str, graph: Callable[[np.ndarray], np.ndarray]) -> float:
         """At two batch sizes, so that neither a fixed size nor a mixing of images goes unseen."""
         advice = "Export without that format."
+        # Where JAX_PLATFORMS leaves out the CPU, a graph runs on a device that rounds its products.
+        tolerance = TOLERANCE if runtime.host_device().platform == "cpu" else HALF_TOLERANCE
         return max(
-            self._compare(f"{name} at batch {size}", graph(self._images[:size]), self._logits[:size], TOLERANCE, advice)
+            self._compare(f"{name} at batch {size}", graph(self._images[:size]), self._logits[:size], tolerance, advice)
             for size in BATCH_SIZES
         )
 

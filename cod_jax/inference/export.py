@@ -91,7 +91,7 @@ def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: 
         needs_pretrained=bool(on_hub),
         pretrained_fingerprint=saved.pretrained_fingerprint,
         training=saved.training,
-        weights_digest=digest(as_loaded) if half else saved.weights_digest,
+        weights_digest=digest(as_loaded),
     )
 
 

@@ -68,7 +68,11 @@ def _visit_methods(
             try:
                 measured[method] = _use_model(method, own)
             except Exception as error:  # Orbax, JAX and a third party's model each fail in their own way.
-                notes.add(f"No size, speed or example masks for {method.name}: its model cannot be used.", cause=error)
+                notes.add(
+                    f"No size, speed or example masks for {method.name}: its model cannot be used.",
+                    *(trial.model for trial in method.trials),
+                    cause=error,
+                )
     return measured
 
 

@@ -74,6 +74,8 @@ def read_trials(paths: Sequence[Path], notes: Notes) -> list[Trial]:
                 "For a folder of predicted maps, first run `cod score PREDICTIONS MASKS --save=FILE`."
             )
         trials += found
+    for trial in trials:  # First, so that the order of the inputs does not decide which runs are known.
+        reader.runs_near(trial)
     return [part for trial in trials for part in _by_setting(reader.with_run(trial))]
 
 
@@ -140,7 +142,7 @@ class _Reader:
         if trial.run or not trial.model:
             return trial
         (sheet,) = trial.sheets
-        owner, at_path = self._run_near(trial, trial.place.parent.parent), self._run_near(trial, Path(trial.model))
+        owner, at_path = self.runs_near(trial)
         runs = [run for run in self._runs.values() if run.has_weights_of(sheet)][:1]
         if not runs and owner and any(own.rows == sheet.rows for own in owner.sheets):
             runs = [owner]
@@ -154,11 +156,17 @@ class _Reader:
             self._notes.add(f"{trial.model} no longer holds the model of {trial.place}.", trial.model, trial.place)
         return dataclasses.replace(trial, is_gone=bool(runs or at_path))
 
-    def _run_near(self, trial: Trial, path: Path) -> Run | None:
+    def runs_near(self, trial: Trial) -> tuple[Run | None, Run | None]:
+        """For a model's file of scores, the run in whose folder it lies, and the run at the path that it names."""
+        if trial.run or not trial.model:
+            return None, None
+        return self._run_at(trial, trial.place.parent.parent), self._run_at(trial, Path(trial.model))
+
+    def _run_at(self, trial: Trial, path: Path) -> Run | None:
         try:
             return self._run(path) if RunFolder(path).record_file.is_file() else None
         except UserError as error:
-            self._notes.add(f"No training details for {trial.name}.", cause=error)
+            self._notes.add(f"No training details for {trial.name}.", path, cause=error)
             return None
 
 

@@ -48,8 +48,8 @@ class Run:
         return (weights := weights_in(sheet)) is not None and weights in known
 
     def was_at(self, path: str) -> bool:
-        places = [self.path, *(sheet.sources["model"] for sheet in self.sheets)]
-        return os.path.realpath(path) in map(os.path.realpath, places)
+        places = [str(self.path), *(sheet.sources["model"] for sheet in self.sheets)]
+        return os.path.realpath(path) in {os.path.realpath(place) for place in places}
 
     def may_have_made(self, sheet: ScoreSheet) -> bool:
         """Where format 1 leaves the weights unknown on either side: whether nothing else speaks against it."""
@@ -57,7 +57,8 @@ class Run:
         if weights_in(sheet):
             fits = step.isdecimal() and self.checkpoints.get(int(step), "") is None
         else:
-            fits = self.began_in_format_1
+            is_too_late = step.isdecimal() and int(step) > max(self.checkpoints, default=int(step))
+            fits = self.began_in_format_1 and not is_too_late
         size = sheet.sources.get("training_images") or str(self.training_images)
         return fits and size == str(self.training_images) and not any(_contradict(sheet, own) for own in self.sheets)
 

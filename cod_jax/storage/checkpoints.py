@@ -109,7 +109,7 @@ def _pack(arrays: Mapping[str, Any]) -> tuple[Arrays, dict[str, Any]]:
 
 
 def _unpack(packed: Arrays, contents: Mapping[str, Any]) -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for dtype, own in contents["shapes"].items():
         parts = np.split(packed.get(dtype, np.empty(0, dtype)), np.cumsum([math.prod(shape) for _, shape in own])[:-1])
         arrays |= {name: part.reshape(shape) for (name, shape), part in zip(own, parts, strict=True)}

@@ -13,9 +13,12 @@ def quiet_orbax() -> Iterator[None]:
 
     It does so through absl, which configures a root logger that has no handler, so that the caller no longer can.
     """
+
+    def is_anothers(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
     logger, placeholder = absl_logging.get_absl_logger(), logging.StreamHandler()
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    logger.addFilter(is_anothers)
     if not logging.root.handlers:
         placeholder.setLevel(logging.WARNING)  # What Python does for want of a handler.
         logging.root.addHandler(placeholder)
@@ -23,4 +26,4 @@ def quiet_orbax() -> Iterator[None]:
         yield
     finally:
         logging.root.removeHandler(placeholder)
-        logger.setLevel(level)
+        logger.removeFilter(is_anothers)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from input_pipeline.storage import read_json
 Schema = Mapping[str, type | UnionType]
 """Each key's type. "a/b" is the key b of the object a."""
 
-TEXT_OR_NULL = str | NoneType
+TEXT_OR_NULL: Any = str | None
 
 
 def read_record(file: Path, command: str, schemas: Mapping[int, Schema]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 from cod_jax.storage.replacing import Origin, Ours, check_folder, check_replaceable, objection
 from input_pipeline.errors import UserError
+from input_pipeline.names import unique_names
 from input_pipeline.parallel import thread_map
 from input_pipeline.paths import writable_path
 from input_pipeline.storage import cache_key, replacing
@@ -28,6 +29,7 @@ FORMAT = "cod-jax scores"
 VERSION = 1  # Fields and metrics may be added within a version: a reader ignores those that it does not know.
 
 BY_TRAINING = "by_training"
+_NEEDED = {"dataset", "sources", "summary", "rows", "empty_rows"}
 _ROUNDING = 2e-3  # How far one model's mean scores move from one device or release to another.
 
 Content = dict[str, Any]
@@ -105,7 +107,8 @@ def save_sheets(sheets: Iterable[Sheet], folder: Path, overwrite: bool = False) 
 
 def save_run_sheets(sheets: Iterable[Sheet], folder: Path) -> None:
     """A run's final scores. Nothing may cost the run its result, so a file that must stay is stepped around."""
-    for content in (sheet.content() | {BY_TRAINING: True} for sheet in sheets):
+    for sheet in sheets:
+        content: Content = {**sheet.content(), BY_TRAINING: True}
         files = _candidates(folder, content["dataset"])
         free = (file for file in files if not os.path.lexists(file) or _may_replace(file, content))
         write_sheet(next(free), content)
@@ -125,8 +128,10 @@ def remove_run_sheets(folder: Path, datasets: Collection[str]) -> None:
 
 
 def _candidates(folder: Path, dataset: str) -> Iterator[Path]:
-    stem = quote(dataset, safe=" ")
-    return (folder / (f"{stem}-{number}.json" if number > 1 else f"{stem}.json") for number in itertools.count(1))
+    taken: list[str] = []
+    while True:
+        taken += unique_names([[quote(dataset, safe=" ")]], taken=taken)
+        yield folder / f"{taken[-1]}.json"
 
 
 def _place(folder: Path, dataset: str, origin: Origin | None, new: Content | None = None) -> Path:
@@ -152,7 +157,8 @@ def _inspect(file: Path) -> tuple[Ours | None, Content]:
     try:
         content = read_sheet(file)
         checksum = content.pop("checksum", None)
-        _images(content), dict(content["sources"]), dict(content["summary"]), content["dataset"]
+        if _NEEDED - content.keys():
+            return None, {}
         return Ours(origin_of(content), edited=checksum not in (None, cache_key(content))), content
     except (KeyError, TypeError, ValueError):
         return None, {}
