@@ -70,7 +70,7 @@ class Lease:
 
     def hold(self, paths: Iterable[str | Path]) -> None:
         """Marks files as in use, and as just used. They need not exist yet."""
-        new = set(map(os.fspath, paths)) - self._paths
+        new = set(map(str, paths)) - self._paths
         with _exclusive(self.root), self._list.open("a") as file:
             file.writelines(f"{os.path.basename(path)}\n" for path in new)
         self._paths |= new

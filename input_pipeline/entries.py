@@ -12,6 +12,7 @@ import numpy as np
 from input_pipeline.cache import Lease, writing_to
 from input_pipeline.cache_files import ENTRIES
 from input_pipeline.errors import UserError, log
+from input_pipeline.folders import counted
 from input_pipeline.storage import replacing
 
 T = TypeVar("T")
@@ -87,7 +88,7 @@ class Shelf(Generic[T]):
         missing = {path: item for path, item in wanted.items() if not self._is_there(path)}
         if missing:
             needed = len(missing) * (self.dtype.itemsize + _CHECKSUM_SIZE + extra_bytes)
-            self._lease.make_room(needed, f"{len(missing):,} {self._kind}")
+            self._lease.make_room(needed, counted(len(missing), self._kind.removesuffix("s")))
             for _ in track(self._share_out(missing), description, len(missing)):
                 pass
 

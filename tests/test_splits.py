@@ -10,6 +10,7 @@ from PIL import Image
 
 from cod_jax.checking.repeats import thumbnail
 from cod_jax.checking.trained_on import find_trained_on
+from cod_jax.training import holding_out
 from cod_jax.training.splits import FORMAT_1, TrainingData
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batches import Batches
@@ -51,6 +52,13 @@ def test_a_held_out_fraction_keeps_copies_on_one_side(tmp_path, fraction):
     parts = splits(tmp_path, fraction)
     train, val = ({int(e.photo.name.split("/")[1]) % 8 for e in part} for part in (parts.train, parts.val))
     assert not train & val and len(parts.val) == 3 * len(val) == 3 * max(1, 8 * float(fraction))
+
+
+def test_copies_that_only_the_leak_check_finds_stay_on_one_side_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(holding_out, "find_repeats", lambda thumbnails: [])
+    parts = splits(write_dataset(tmp_path, [*scenes(range(8)), *map(copy_of, range(8))]), "0.5")
+    names = [{int(example.photo.name.split("/")[1]) % 8 for example in part} for part in (parts.train, parts.val)]
+    assert names[1] and not names[0] & names[1]
 
 
 def test_one_photo_and_its_copies_cannot_be_split(tmp_path):

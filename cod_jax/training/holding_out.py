@@ -3,13 +3,15 @@
 The choice does not depend on the run's seed, so that runs with different seeds are validated on the same photos.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cod_jax.checking.repeats import find_repeats
+from cod_jax.checking.trained_on import find_trained_on, record_of
 from cod_jax.training.photos import Surveyed
 from input_pipeline.errors import UserError
 from input_pipeline.storage import cache_key
@@ -41,9 +43,23 @@ def hold_out(photos: dict[int, Surveyed], fraction: float) -> list[int]:
     """
     if not fraction or not photos:
         return []
+    order = sorted(photos, key=lambda position: photos[position].photo.photo_id)
+    copies = [(a, b) for a, b in itertools.pairwise(order) if photos[a].photo.photo_id == photos[b].photo.photo_id]
+    copies += [(order[a], order[b]) for a, b, *_ in find_repeats(record_of(photos[i].thumbnail for i in order))]
+    while True:
+        held_out = _take_groups(_groups(order, copies), photos, fraction)
+        kept = sorted(photos.keys() - held_out)
+        # A faint match may be found only from its other side, or once closer copies are out of the way.
+        missed = find_trained_on(record_of(photos[i].thumbnail for i in kept), [photos[i].thumbnail for i in held_out])
+        if not missed:
+            return held_out
+        copies += [(held_out[copy], kept[original]) for copy, original in missed.items()]
+
+
+def _take_groups(groups: list[list[int]], photos: dict[int, Surveyed], fraction: float) -> list[int]:
+    """Each group in turn that still fits in its datasets' shares."""
     sizes = Counter(known.photo.dataset for known in photos.values())
     room = Counter({dataset: _share(fraction, size) for dataset, size in sizes.items()})
-    groups = sorted(_groups_of_copies(photos), key=lambda group: min(photos[i].photo.photo_id for i in group))
     if len(groups) == 1:
         raise UserError(
             f"data.val={fraction} leaves nothing to train on, as data.train holds only one photo, or copies of it. "
@@ -70,17 +86,12 @@ def _share(fraction: float, size: int) -> int:
     return max(1, round(fraction * size)) if fraction else 0
 
 
-def _groups_of_copies(photos: dict[int, Surveyed]) -> list[list[int]]:
-    """A copy of a copy is in the same group."""
-    positions = sorted(photos, key=lambda position: photos[position].photo.photo_id)
-    ids = [photos[position].photo.photo_id for position in positions]
-    pairs = [(index - 1, index) for index in range(1, len(ids)) if ids[index - 1] == ids[index]]
-    pairs += [repeat[:2] for repeat in find_repeats(np.array([photos[position].thumbnail for position in positions]))]
-    groups = [[index] for index in range(len(positions))]
+def _groups(order: list[int], pairs: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """What the pairs join, in the order of each group's earliest member. A copy of a copy is in the same group."""
+    groups = {position: [position] for position in order}
     for pair in pairs:
-        smaller, larger = sorted((groups[index] for index in pair), key=len)
+        smaller, larger = sorted((groups[position] for position in pair), key=len)
         if smaller is not larger:
             larger += smaller
-            for index in smaller:
-                groups[index] = larger
-    return [[positions[index] for index in group] for first, group in enumerate(groups) if group[0] == first]
+            groups.update(dict.fromkeys(smaller, larger))
+    return list({group[0]: group for group in groups.values()}.values())
