@@ -118,6 +118,17 @@ def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, where, shrunk,
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
 
 
+def test_a_graph_is_checked_where_jax_has_no_cpu_backend(tiny, tmp_path, monkeypatch):
+    def local_devices(process_index=None, backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return devices
+
+    devices = jax.local_devices()
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    assert export(tiny, tmp_path, "--stablehlo") == 0
+
+
 def test_half_stores_kernels_as_float16(tiny, tmp_path):
     assert export(tiny, tmp_path, "--half") == 0
     weights = read_weights(tmp_path / "weights.safetensors").values()

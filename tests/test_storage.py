@@ -179,6 +179,6 @@ def test_reading_a_run_leaves_the_callers_logging_alone(tmp_path):
     run = stored_run(tmp_path, **{"model.name": "camo_unet"})
     program = (
         "import logging, sys; from cod_jax.storage.saved_model import read_model; read_model(sys.argv[1]);"
-        "assert (logging.root.handlers, logging.root.level, logging.getLogger('absl').level) == ([], 30, 0)"
+        "assert (logging.root.handlers, logging.root.level, logging.getLogger('absl').filters) == ([], 30, [])"
     )
     assert subprocess.run([sys.executable, "-c", program, run.path], capture_output=True, check=True).stderr == b""

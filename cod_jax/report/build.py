@@ -68,11 +68,8 @@ def _visit_methods(
             try:
                 measured[method] = _use_model(method, own)
             except Exception as error:  # Orbax, JAX and a third party's model each fail in their own way.
-                notes.add(
-                    f"No size, speed or example masks for {method.name}: its model cannot be used.",
-                    *(trial.model for trial in method.trials),
-                    cause=error,
-                )
+                text = f"No size, speed or example masks for {method.name}: its model cannot be used."
+                notes.add(text, *(trial.model for trial in method.trials), cause=error)
     return measured
 
 

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from cod_jax.metrics import ScoreSheet, score_image
+from cod_jax.metrics import score_image
 from cod_jax.report.datasets import ImageId
 from cod_jax.report.methods import Benchmark, Method
 from cod_jax.report.notes import Notes
+from cod_jax.report.sheet_sources import example_loader, files_of, source_paths
 from cod_jax.report.statistics import HEADLINE, score_array
-from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError
-from input_pipeline.folders import match_folders
-from input_pipeline.images import read_image, read_prediction
-from input_pipeline.layouts import SEPARATOR
-from input_pipeline.masks import folder_meaning
+from input_pipeline.images import read_prediction
 from input_pipeline.preprocessing import quantise
 
 if TYPE_CHECKING:
@@ -29,8 +25,6 @@ if TYPE_CHECKING:
 _THUMBNAIL_SIDE = 320
 _GATES_SHOWN = 3
 _DRIFT = 0.02  # In S. More than another device or dtype explains.
-
-_Loader = Callable[[str], tuple[np.ndarray | None, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,28 +72,35 @@ class Gallery:
         for with_photos in (True, False):
             for sheet in sheets:
                 try:
-                    load = _loader(sheet, with_photos)
+                    load = example_loader(sheet, with_photos)
                     examples = [Example(image, verdict, *load(image[0])) for image, verdict in chosen.items()]
                 except (UserError, OSError) as error:
                     problems.append(error)
                     continue
                 if not with_photos:
-                    self._notes.add(f"No photos among the examples of {name}.", cause=problems[0])
+                    self._notes.add(
+                        f"No photos among the examples of {name}.", *source_paths(sheets), cause=problems[0]
+                    )
                 return examples
-        self._notes.add(f"No examples for {name}: its masks cannot be read.", cause=problems[-1])
+        self._notes.add(f"No examples for {name}: its masks cannot be read.", *source_paths(sheets), cause=problems[-1])
         return []
 
     def add_saved_maps(self, method: Method) -> None:
         if not self.examples:
             return
+        sheet = method.sheets(self.benchmark.name)[0]
         try:
-            sheet = method.sheets(self.benchmark.name)[0]
-            files = _files(sheet, "predictions")
+            files = files_of(sheet, "predictions")
             for example in self.examples:
-                found = read_prediction(files(example.image[0])[0])
-                self._add_mask(example, method, found.ones * np.uint8(255) if "ones" in sheet.sources else found.levels)
+                levels, ones = read_prediction(files(example.image[0])[0])
+                is_binary = "ones" in sheet.sources
+                self._add_mask(example, method, ones * np.uint8(255) if is_binary and ones is not None else levels)
         except (UserError, OSError) as error:
-            self._notes.add(f"No masks of {method.name} among the examples of {self.benchmark.name}.", cause=error)
+            self._notes.add(
+                f"No masks of {method.name} among the examples of {self.benchmark.name}.",
+                *source_paths([sheet]),
+                cause=error,
+            )
 
     def add_predictions(self, method: Method, model: Model) -> None:
         for example in self.examples:
@@ -134,48 +135,6 @@ class Gallery:
         for method in self.benchmark.methods:
             if any(method in example.masks for example in examples):
                 yield method.name, [example.masks.get(method) for example in examples]
-
-
-def _loader(sheet: ScoreSheet, with_photos: bool) -> _Loader:
-    """From a key to the photo and the truth."""
-    if "dataset" not in sheet.sources:
-        files = _files(sheet, "images" if with_photos else "predictions")
-        masks = [files(row["key"])[1] for row in sheet.rows + sheet.empty_rows]
-        meaning = folder_meaning(masks, Path(sheet.sources["masks"]), sheet.sources.get("foreground"))
-        return lambda key: (read_image(files(key)[0]) if with_photos else None, meaning.read(files(key)[1]))
-    datasets = open_datasets([sheet.sources["dataset"]], "test")
-    found = {key: (dataset, index) for dataset in datasets for index, key in enumerate(dataset.keys)}
-
-    def load(key: str) -> tuple[np.ndarray, np.ndarray]:
-        if key not in found:
-            raise UserError(
-                f"{sheet.sources['dataset']} no longer holds {key}.", *sheet.sources["dataset"].split(SEPARATOR)
-            )
-        dataset, index = found[key]
-        return dataset.load(index)
-
-    return load
-
-
-def _files(sheet: ScoreSheet, role: str) -> Callable[[str], tuple[Path, Path]]:
-    """From a key to its file among the sheet's `images` or `predictions`, and its mask's."""
-    if role not in sheet.sources or "masks" not in sheet.sources:
-        fix = " Give them to `cod score` with --images=DIR." if role == "images" else ""
-        raise UserError(f"The scores do not say where the {role} are.{fix}")
-    folder, masks = Path(sheet.sources[role]), Path(sheet.sources["masks"])
-    if folder.is_file():
-        return lambda key: (folder, masks)
-    for path in (masks, folder):
-        if not path.is_dir():
-            raise UserError(f"There is no folder {path}.", path)
-    pairs = {key: (file, mask) for key, file, mask in match_folders(folder, masks).pairs}
-
-    def find(key: str) -> tuple[Path, Path]:
-        if key not in pairs:
-            raise UserError(f"{folder} does not hold {key}.", folder)
-        return pairs[key]
-
-    return find
 
 
 def _spread_over(names: list[str]) -> list[str]:
