@@ -32,7 +32,7 @@ Result = dict[str, Any]
 MAX_COMPILE_THREADS = 8
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("cases", nargs="*", type=Case.parse, help=f"MODEL:train|infer[:BATCH[:SIZE]]; models: {', '.join(SIZES)}")
@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, help="save the results here")
     add("--profile", type=Path, help="write our side's slowest kernels and its HLO to this folder")
     add("--check", action="store_true", help="check that the peers and our networks agree, and time nothing")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     if not arguments.cases and not arguments.check:
         parser.error("give at least one case, such as me2f:train, or --check")
     return arguments

@@ -8,7 +8,8 @@ from jax import Array
 
 from camo_unet_jax.attention import CBAM, ChannelAttention, SelfAttention, SpatialAttention
 from cod_jax.layers import Conv, ConvNorm, max_pool_2x2, resize, resize_logits
-from cod_jax.spec import Predictions
+from cod_jax.predictions import Predictions
+from input_pipeline.settings import setting
 
 STAGES = 4
 
@@ -65,7 +66,7 @@ class CamoUNet(nn.Module):
         sequential_residual: See `ResidualBlock`.
     """
 
-    width: int = 32
+    width: int = setting(32, at_least=2, at_most=1024)
     spatial_attention: bool = True
     channel_attention: bool = True
     self_attention: bool = True

@@ -4,20 +4,37 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cod_jax.backbones import BackboneSpec
     from cod_jax.config import load_config
     from cod_jax.inference.evaluation import evaluate
     from cod_jax.inference.loading import load
     from cod_jax.metrics import score
     from cod_jax.spec import ModelSpec, Predictions
     from cod_jax.training.launch import train
+    from input_pipeline.cache import cache_usage, clear_cache
     from input_pipeline.errors import UserError
 
-__all__ = ["ModelSpec", "Predictions", "UserError", "evaluate", "load", "load_config", "score", "train"]
+__all__ = [
+    "BackboneSpec",
+    "ModelSpec",
+    "Predictions",
+    "UserError",
+    "cache_usage",
+    "clear_cache",
+    "evaluate",
+    "load",
+    "load_config",
+    "score",
+    "train",
+]
 
 _MODULES = {
+    "BackboneSpec": "cod_jax.backbones",
     "ModelSpec": "cod_jax.spec",
     "Predictions": "cod_jax.spec",
     "UserError": "input_pipeline.errors",
+    "cache_usage": "input_pipeline.cache",
+    "clear_cache": "input_pipeline.cache",
     "evaluate": "cod_jax.inference.evaluation",
     "load": "cod_jax.inference.loading",
     "load_config": "cod_jax.config",

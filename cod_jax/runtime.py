@@ -75,7 +75,7 @@ def host_device() -> Any:
 def warn_of_unused_gpu() -> None:
     """Says so if the machine has an NVIDIA GPU that JAX cannot use, and the user has not asked for the CPU."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    chose_cpu = is_hidden or (jax.config.jax_platforms or "").startswith("cpu")  # type: ignore[attr-defined]
+    chose_cpu = is_hidden or os.environ.get("JAX_PLATFORMS", "").startswith("cpu")
     if target().platform == "cpu" and not chose_cpu and _gpu_device_files():
         log.warning(
             "This machine has an NVIDIA GPU, but JAX cannot use it, so this runs on the CPU.\n"
@@ -104,12 +104,11 @@ def keep_freed_memory() -> None:
 @functools.cache
 def prepare_process() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
-    from input_pipeline.storage import cache_folder  # It needs platformdirs, which the step benchmark does without.
+    from cod_jax.compiled_programs import keep_compiled_programs  # The step benchmark does without its packages.
 
     keep_freed_memory()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
     shares_tuning = target().platform == "gpu" and jax.process_count() > 1
-    if jax.config.jax_compilation_cache_dir is None and not shares_tuning:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if not shares_tuning:
+        keep_compiled_programs()

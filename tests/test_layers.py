@@ -9,12 +9,13 @@ import pytest
 
 from cod_jax import layers, trees
 from cod_jax.backbones.resnet import Res2NetBlock
-from cod_jax.layers import ConvNorm, SplitPadding
+from cod_jax.layers import ConvNorm, attention, widening
 from cod_jax.layers.attention import multi_head_attention
-from cod_jax.layers.convolution import convolve
+from cod_jax.layers.convolution import aligned, convolve
 from cod_jax.layers.modules import FOLDED
-from cod_jax.layers.target import tracing_for
+from cod_jax.layers.target import Target, tracing_for
 from cod_jax.runtime import compiler_options
+from cod_jax.sharding import batch_sharding, data_mesh
 from tests import plain_layers as plain
 from tests.plain_layers import Weights, assert_close, noise, variables_for
 
@@ -133,6 +134,35 @@ def test_attention(keys):
     check(functools.partial(multi_head_attention, heads=3), statement, *inputs)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(5, 5), (4, 3), (4, 6)])
+def test_flash_attention_pads_only_for_its_gradient_and_masks_what_it_adds(queries, keys, monkeypatch):
+    """XLA's attention, which takes the same arguments, stands in for cuDNN's."""
+    lengths = set()
+
+    def stand_in(query, key, value, **options):
+        lengths.add((query.shape[:2], key.shape[1]))
+        return jax.nn.dot_product_attention(*(x.astype(np.float32) for x in (query, key, value)), **options).astype(
+            query.dtype
+        )
+
+    def results(chosen, gradients):
+        def attend(*inputs):
+            return multi_head_attention(*inputs, heads=2).astype(np.float32)
+
+        with tracing_for(chosen):
+            return jax.jit(jax.grad(lambda *x: (attend(*x) ** 2).sum(), (0, 1, 2)) if gradients else attend)(*inputs)
+
+    monkeypatch.setattr(attention, "_cudnn_attention", stand_in)
+    inputs = [noise(4, count, 16, seed=seed).astype(jnp.bfloat16) for seed, count in enumerate((queries, keys, keys))]
+    inputs = jax.device_put(inputs, batch_sharding(data_mesh()))
+    for gradients, extra in ((False, 0), (True, 1)):
+        lengths.clear()
+        found, expected = (jax.tree.leaves(results(chosen, gradients)) for chosen in (Target("gpu", 9.0), "plain"))
+        for one, other in zip(found, expected, strict=True):
+            np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), atol=0.08, rtol=0.05)
+        assert ((1, queries + extra * queries % 2), keys + extra * keys % 2) in lengths
+
+
 def check_module(module, statement, x, train):
     variables = variables_for(module, x, train=train)
     stats = variables["batch_stats"]
@@ -149,8 +179,60 @@ def test_conv_norm(train):
     check_module(ConvNorm(4, 3, stride=2), lambda w, x: w.conv_bn_relu(x, stride=2), noise(2, 7, 6, 3), train)
 
 
+def test_conv_norm_without_relu_in_training():
+    check_module(ConvNorm(8, 3, relu=False), lambda w, x: w.conv_bn(x), noise(2, 7, 6, 3), train=True)
+
+
+class TestWideningConvolution:
+    """Its input is far from centred, as after a ReLU."""
+
+    module, x = ConvNorm(130, relu=False), noise(4, 8, 8, 5) + 2
+
+    def test_equals_the_statement(self):
+        with tracing_for("gpu"):
+            assert widening.pays(aligned(self.x, -1), np.zeros((1, 1, 8, 136)), stride=1)
+        check_module(self.module, lambda w, x: w.conv_bn(x), self.x, train=True)
+
+    def test_keeps_to_float32s_results_in_bfloat16(self):
+        variables, cotangent = variables_for(self.module, self.x, train=True), noise(4, 8, 8, 130, seed=1)
+
+        def results(platform, dtype):
+            def layer(params, x):
+                return self.module.apply(variables | {"params": params}, x, True, mutable=["batch_stats"])
+
+            def run(params, x):
+                y, backward, written = jax.vjp(layer, params, x, has_aux=True)
+                return y, written, backward(cotangent.astype(dtype))
+
+            with tracing_for(platform):
+                found = jax.jit(run)(variables["params"], self.x.astype(jnp.bfloat16).astype(dtype))
+            return [np.asarray(leaf, float) for leaf in jax.tree.leaves(found)]
+
+        for found, exact in zip(results("gpu", jnp.bfloat16), results("plain", np.float32), strict=True):
+            assert np.linalg.norm(found - exact) < 0.02 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("module", [ConvNorm(8, 3), ConvNorm(128, relu=False)], ids=["two passes", "widening"])
+def test_a_gpus_statistics_span_the_devices(module):
+    x = noise(4, 8, 8, 8) + np.arange(4, dtype=np.float32).reshape(4, 1, 1, 1)
+    variables, cotangent = variables_for(module, x, train=True), noise(4, 8, 8, module.features, seed=1)
+
+    def results(params, x):
+        def layer(params, x):
+            return module.apply(variables | {"params": params}, x, True, mutable=["batch_stats"])
+
+        y, backward, written = jax.vjp(layer, params, x, has_aux=True)
+        return y, written, backward(cotangent)
+
+    in_every_form(results, variables["params"], jax.device_put(x, batch_sharding(data_mesh())))
+
+
+def test_residual_relu():
+    check(layers.residual_relu, lambda x, y: plain.relu(x + y), noise(2, 3, 4), noise(2, 3, 4, seed=3))
+
+
 def test_running_statistics_move_as_in_pytorch_and_hold_no_padding():
-    module, x = ConvNorm(6, padding=SplitPadding(3, outputs=2)), noise(2, 2, 3, 5)
+    module, x = ConvNorm(6), noise(2, 2, 3, 5)
     variables = variables_for(module, x, train=True)
     new = in_every_form(lambda v: module.apply(v, x, True, mutable=["batch_stats"])[1]["batch_stats"], variables)
     old, y = variables["batch_stats"], plain.convolve(x, variables["params"]["kernel"])
@@ -175,7 +257,7 @@ def res2net_block(w, x):
 
 def test_padded_res2net_widths_in_training():
     with tracing_for("gpu"):
-        assert SplitPadding(3).padded > 3
+        assert aligned(jnp.zeros(3), 0).shape == (8,)
     check_module(Res2NetBlock(planes=8, stride=1), res2net_block, noise(2, 4, 3, 32), train=True)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.peers.layers import ConvBN
 from cod_jax import trees
-from cod_jax.backbones.weights import convert_resnet
+from cod_jax.backbones.resnet_specs import convert_resnet
 
 Flat = dict[str, np.ndarray]
 
@@ -61,7 +61,7 @@ def _load_resnet(backbone: nn.Module, flat: Flat) -> None:
     # The converter keeps the order, so it tells our name for each of timm's.
     names = convert_resnet({name: tensor.numpy() for name, tensor in state.items()})
     for tensor, name in zip(state.values(), names, strict=True):
-        _set(tensor, flat.pop(name))
+        _set(tensor, flat.pop(name.replace("/", "/backbone/", 1)))
 
 
 def _load_dinov2(model: nn.Module, flat: Flat) -> None:

@@ -12,7 +12,7 @@ from benchmarks.timing.cases import Case
 from benchmarks.timing.jax_side import make_objective
 from benchmarks.timing.torch_side import Loss, make_peer, to_tensors
 from cod_jax.training.initialization import describe
-from cod_jax.training.step import Objective
+from cod_jax.training.objective import Objective
 from cod_jax.trees import Tree
 from input_pipeline.batch_type import Batch
 
@@ -33,9 +33,7 @@ def check(models: Sequence[str]) -> bool:
         case, objective, peer = Case(model, "train", BATCH, SIZE), make_objective(model, np.float32), make_peer(model)
         variables = seeded_variables(describe(objective.network, case.image_shape)[0])
         load_variables(peer, variables)
-        batch = case.random_batch()
-        # Noise alone pools to the same values in every image, which BatchNorm would blow up.
-        batch["image"] //= np.arange(1, BATCH + 1, dtype=np.uint8)[:, None, None, None]
+        batch = case.varied_batch()
         images, masks, edges = to_tensors(batch)
         for train in (False, True):  # In this order, as training changes the peer's statistics.
             with jax.default_matmul_precision("highest"):

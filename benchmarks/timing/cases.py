@@ -47,6 +47,12 @@ class Case:
         mask, edge = 255 * rng.integers(0, 2, (2, count, self.size, self.size), np.uint8)
         return {"image": rng.integers(0, 256, (count, *self.image_shape), np.uint8), "mask": mask, "edge": edge}
 
+    def varied_batch(self) -> dict[str, np.ndarray]:
+        """For comparing results. Noise alone pools to the same values in every image, which BatchNorm would blow up."""
+        batch = self.random_batch()
+        batch["image"] //= np.arange(1, self.batch + 1, dtype=np.uint8)[:, None, None, None]
+        return batch
+
 
 @dataclasses.dataclass(frozen=True)
 class Side:

@@ -32,7 +32,9 @@ def make_objective(model: str, dtype: Any) -> Objective:
         network = camo_unet.CamoUNet(dtype=dtype)
     else:
         network = me2f.ME2FNet(**(DINOV2_FIELDS if model == "me2f_dinov2" else {}), dtype=dtype)
-    return Objective(network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth, dtype)
+    return Objective(
+        network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth_for(types.SimpleNamespace(model=network)), dtype
+    )
 
 
 def program(

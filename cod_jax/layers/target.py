@@ -59,9 +59,3 @@ def tracing_for(chosen: Target | str) -> Iterator[None]:
         yield
     finally:
         _override.reset(token)
-
-
-def compiler_options() -> dict:
-    from cod_jax import runtime
-
-    return runtime.compiler_options()

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import optax
 
 from cod_jax import schedules
+from cod_jax.aliases import Path
 from cod_jax.optim.muon import is_matrix, scale_by_muon
 from cod_jax.optim.packing import Packing
 from input_pipeline.settings import setting
-
-Path = tuple[str, ...]
 
 KINDS = {"adam": optax.scale_by_adam, "muon": scale_by_muon}
 SCHEDULES = ("constant", "polynomial", "cosine", "cyclic", "cyclic_cosine")
@@ -27,9 +26,9 @@ class OptimizerSettings:
     learning_rate: float = setting(1e-3, at_least=0)
     min_rate: float = setting(0.0, at_least=0)
     schedule: str = setting("constant", choices=SCHEDULES)
-    warmup_steps: int = setting(0, at_least=0)
+    warmup_steps: int = setting(0, at_least=0, at_most=10**9)
     depth_scale: float = setting(1.0, at_least=0)
-    cycle_steps: int = setting(10, at_least=1)
+    cycle_steps: int = setting(10, at_least=1, at_most=10**7)
     attention_schedule: bool = False
     attention_weight: float = setting(0.5, at_least=0)
     attention_decay: float = setting(5e-4, at_least=0)

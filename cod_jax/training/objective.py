@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jax import Array
 
+from cod_jax.aliases import Path
 from cod_jax.layers.modules import ATTENTION
-from cod_jax.spec import Path, Predictions
+from cod_jax.predictions import Predictions
 from cod_jax.trees import Tree
 from input_pipeline.batch_type import Batch
 
