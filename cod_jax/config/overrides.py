@@ -1,7 +1,7 @@
 """Setting a config's fields by their dotted names, from Python or from the command line.
 
 `ml_collections.config_flags` does not serve here. It reads a dataset's path as a Python literal, so that the folder
-2024_10 becomes the number 202410, and it takes no value after a boolean flag.
+2024_10 becomes the number 202410, and it takes `--config.data.train FOLDER` to set the field to True.
 """
 
 import difflib
