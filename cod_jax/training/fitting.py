@@ -8,30 +8,21 @@ import jax
 
 from cod_jax.console import progress_bar
 from cod_jax.sharding import data_mesh, replicated
-from cod_jax.storage.checkpoints import Checkpoints, Progress
+from cod_jax.storage.checkpoints import Checkpoints
 from cod_jax.storage.run_folder import RunFolder
-from cod_jax.training.learner import Learner
-from cod_jax.training.loop import Loop, Plan, validate
+from cod_jax.training.loop import Loop, validate
 from cod_jax.training.monitor import Monitor, Writer
+from cod_jax.training.preparation import Preparation
 from cod_jax.training.state import TrainState
 from cod_jax.training.step import make_train_step, make_validation_step
 from cod_jax.training.weights import Start
 from input_pipeline.batch_type import Batch
-from input_pipeline.batches import Batches
 from input_pipeline.parallel import thread_map
 
 
-def fit(
-    learner: Learner,
-    start: Start,
-    plan: Plan,
-    progress: Progress,
-    batches: Iterable[Batch],
-    val: Batches,
-    writer: Writer,
-    run: RunFolder,
-) -> None:
+def fit(prepared: Preparation, start: Start, batches: Iterable[Batch], writer: Writer, run: RunFolder) -> None:
     """Takes the plan's steps on `batches`, which are NumPy arrays from anywhere. It needs no TensorFlow."""
+    learner, plan, val = prepared.learner, prepared.plan, prepared.feed.val
     config, mesh = learner.config, data_mesh()
     optimizer = learner.optimizer(plan.steps.stop, start.trained["params"])
     state, frozen = jax.make_array_from_process_local_data(
@@ -55,5 +46,5 @@ def fit(
             validation=validation if val.examples else None,
             checkpoints=checkpoints,
             monitor=Monitor(run, writer, bar, plan.steps, config.batch_size, config.log_every),
-            progress=progress,
+            progress=prepared.progress,
         ).run(state, batches)
