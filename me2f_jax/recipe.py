@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cod_jax.aliases import Path, Weights
-from cod_jax.backbones import ADAPTER_PREFIX, AUTO, BACKBONE, BACKBONES, stage_depth
+from cod_jax.backbones import ADAPTER_PREFIX, AUTO, BACKBONE, BACKBONES
 from cod_jax.backbones.weights import load_backbone
 from cod_jax.spec import ModelSpec, from_fields
 from input_pipeline.errors import log
@@ -15,7 +15,7 @@ from me2f_jax.network import ME2FNet
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-DECODER_DEPTH = 5
+DECODER_DEPTH = 5  # A backbone's stem has depth 0, and its stages 1 to 4.
 # The paper gives Adam at 1e-4. The decay and the clipping are BGNet's, whose recipe it otherwise matches.
 OPTIMIZER: dict[str, Any] = {"learning_rate": 1e-4, "schedule": "polynomial", "clip_value": 0.5}
 
@@ -73,7 +73,7 @@ SPEC = ModelSpec(
     configure=configure,
     network=network,
     loss=lambda predictions, targets, config: from_fields(Loss, config.loss)(predictions, targets),
-    depth=lambda path: stage_depth(path[1:]) if path[0] == BACKBONE else DECODER_DEPTH,
+    depth=lambda path: DECODER_DEPTH,
     pretrained=pretrained,
     frozen=frozen,
     has_frozen_encoder=has_frozen_encoder,

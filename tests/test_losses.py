@@ -6,7 +6,7 @@ import pytest
 
 from cod_jax import losses
 from cod_jax.losses import Loss
-from cod_jax.spec import Predictions
+from cod_jax.predictions import Predictions
 from input_pipeline.errors import UserError
 from me2f_jax.loss import Loss as Me2fLoss
 from tests.plain_layers import assert_close, noise, sigmoid, windows

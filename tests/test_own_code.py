@@ -70,7 +70,7 @@ def test_a_run_with_its_own_network_and_loss(tmp_path):
     np.testing.assert_array_equal(model.predict(scene(0, 0)[0]), expected)
 
 
-def test_a_saved_config_needs_its_backbones_code_but_not_its_losss():
+def test_a_saved_config_needs_its_backbone_but_not_its_loss():
     saved = flat_fields(resolved(cod_jax.load_config(OWN_CODE)))
     forget()
     spec = find_spec("me2f")

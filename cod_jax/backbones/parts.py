@@ -12,7 +12,7 @@ from cod_jax.backbones.spec import ADAPTER_PREFIX
 from cod_jax.layers.initializers import kernel_init, parameter, uniform
 
 small = functools.partial(uniform, bound=0.035)
-"""Starting values with a standard deviation of 0.02, as all three papers have."""
+"""Starting values with a standard deviation of 0.02."""
 
 
 class Linear(nn.Module):

@@ -24,17 +24,22 @@ def load_backbone(backbone: str, source: str) -> Weights:
     state = read_state(source, spec.revision if source == spec.weights else None)
     weights, misfits = _converted(spec, state)
     if misfits:
-        family = (
-            name for name in BACKBONES.built_in if name != backbone and BACKBONES.find(name).convert is spec.convert
-        )
-        fits = next((name for name in family if not _converted(BACKBONES.find(name), state)[1]), None)
-        advice = f"Give the whole weights of {spec.weights or backbone}."
         raise UserError(
             f"{source} is partial, or not for model.backbone={backbone}: {misfits[0]} is missing or does not fit.\n"
-            + (f"It holds the weights of model.backbone={fits}." if fits else f"{advice} {_LOCAL_FILE_HINT}"),
+            + _advice(backbone, state),
             source,
         )
-    return {name.replace("/", f"/{BACKBONE}/", 1): value for name, value in weights.items()}
+    return {name.replace("/", f"/{BACKBONE}/", 1): value.astype("float32", copy=False) for name, value in weights.items()}
+
+
+def _advice(backbone: str, state: Weights) -> str:
+    """Weights that do not fit are often those of another size of the same family."""
+    wanted = BACKBONES.find(backbone)
+    for name in BACKBONES.built_in:
+        spec = BACKBONES.find(name)
+        if name != backbone and spec.convert is wanted.convert and not _converted(spec, state)[1]:
+            return f"It holds the weights of model.backbone={name}."
+    return f"The whole weights of {wanted.weights or backbone} are needed. {_LOCAL_FILE_HINT}"
 
 
 def _converted(spec: BackboneSpec, state: Weights) -> tuple[Weights, list[str]]:

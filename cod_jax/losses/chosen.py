@@ -22,11 +22,11 @@ LOSSES: Registry[Term] = Registry("loss", "cod_jax.losses", {name: f"{terms.__na
 
 def _weights(field: str, text: str) -> dict[str, float]:
     """Each loss's weight, from text such as "cross_entropy,dice:0.5"."""
-    weights, known = {}, None
+    weights = {}
     for part in text.split(","):
         name, colon, number = (word.strip() for word in part.partition(":"))
-        if name not in _BUILT_IN and name not in (known := known or LOSSES.names()):
-            raise UserError(f"{field} names {name!r}, which is no loss. Choose from {', '.join(known)}.")
+        if name not in _BUILT_IN and name not in LOSSES.names():  # Listing the installed ones is slow.
+            raise UserError(f"{field} names {name!r}, which is no loss. Choose from {', '.join(LOSSES.names())}.")
         try:
             weight = float(number) if colon else 1.0
         except ValueError:
