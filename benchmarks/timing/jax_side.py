@@ -50,7 +50,7 @@ def program(
     if case.mode == "infer":
         prepare = functools.partial(fold, network, image_shape=case.image_shape)
         predict = runtime.jit(lambda folded, images: network.apply(folded, images, False).mask, objective.dtype)
-        folded = jax.eval_shape(prepare, variables) if abstract else prepare(variables)
+        folded = jax.eval_shape(jax.disable_jit()(prepare), variables) if abstract else prepare(variables)
         return predict, (folded, batch["image"]), (replicated(mesh), batch_sharding(mesh))
     recipe, config = RECIPES[case.model], types.SimpleNamespace(model=network)
     frozen = trees.select(variables, lambda path: recipe.SPEC.frozen(config, path[1:]))
