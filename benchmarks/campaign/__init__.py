@@ -1,0 +1,1 @@
+"""Every accelerator measurement in one resumable command. docs/accelerators.md describes it."""
