@@ -46,8 +46,8 @@ def _depth(path: Path) -> int:
     return 4 if path[0] == "norm" else stage_depth(path)
 
 
-def _spec(weights: str, revision: str | None, **fields: int) -> BackboneSpec:
-    network, options = functools.partial(DINOv2, **fields), ("remat", "adapter_rank")
+def _spec(weights: str, revision: str | None, width: int, depth: int, heads: int) -> BackboneSpec:
+    network, options = functools.partial(DINOv2, width, depth, heads), ("remat", "adapter_rank")
     return BackboneSpec(network, (PATCH,) * 3, weights, revision, convert_dinov2, _depth, options)
 
 

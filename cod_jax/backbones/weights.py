@@ -29,7 +29,7 @@ def load_backbone(backbone: str, source: str) -> Weights:
             + _advice(backbone, state),
             source,
         )
-    return {name.replace("/", f"/{BACKBONE}/", 1): value.astype("float32", copy=False) for name, value in weights.items()}
+    return {name.replace("/", f"/{BACKBONE}/", 1): w.astype("float32", copy=False) for name, w in weights.items()}
 
 
 def _advice(backbone: str, state: Weights) -> str:
