@@ -26,7 +26,7 @@ from typing import Any
 
 from benchmarks.timing.cases import SIDES, SIZES, Case, Side
 from benchmarks.timing.jobs import Job
-from cod_jax.__main__ import HUGE_PAGES
+from cod_jax.tuning import HUGE_PAGES
 
 Result = dict[str, Any]
 MAX_COMPILE_THREADS = 8

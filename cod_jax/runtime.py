@@ -1,22 +1,17 @@
 """How networks are compiled and where they run: precision, compiler options, and the cache of compiled programs."""
 
 import contextlib
-import ctypes
 import functools
-import glob
 import os
-import platform
-import sysconfig
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from cod_jax import tuning
 from cod_jax.layers.target import target
 from input_pipeline.errors import UserError, log
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 GPU_OPTIONS: dict[str, Any] = {
     # Tuning each element-wise kernel takes minutes for ME2FNet, and mostly picks the default.
@@ -25,18 +20,11 @@ GPU_OPTIONS: dict[str, Any] = {
     # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
     "xla_gpu_autotune_level": 3,
 }
-# The default order favours concurrency, and keeps far more buffers alive.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-if sysconfig.get_platform() == "linux-x86_64":
-    # XLA's default, less convolutions. Here Eigen's run on oneDNN, up to 1.7 times as fast as YNNPACK's in JAX 0.10.
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-    )
 
 
 def compiler_options() -> dict[str, Any]:
     """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
-    options: dict[str, Any] = {"gpu": GPU_OPTIONS, "cpu": _CPU_OPTIONS}.get(target().platform, {})
+    options = {"gpu": GPU_OPTIONS, "cpu": tuning.cpu_compiler_options()}.get(target().platform, {})
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
@@ -74,31 +62,11 @@ def host_device() -> Any:
 
 def warn_of_unused_gpu() -> None:
     """Says so if the machine has an NVIDIA GPU that JAX cannot use, and the user has not asked for the CPU."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    chose_cpu = is_hidden or os.environ.get("JAX_PLATFORMS", "").startswith("cpu")
-    if target().platform == "cpu" and not chose_cpu and _gpu_device_files():
+    if target().platform == "cpu" and tuning.has_nvidia_gpu():
         log.warning(
             "This machine has an NVIDIA GPU, but JAX cannot use it, so this runs on the CPU.\n"
             'Install with pip install ".[cuda]", or ".[cuda12]" for a V100 or a driver below 580.'
         )
-
-
-def _gpu_device_files() -> list[str]:
-    """Linux's, and the driver's library under WSL."""
-    return glob.glob("/dev/nvidia[0-9]*") + glob.glob("/usr/lib/wsl/lib/libcuda.so*")
-
-
-def keep_freed_memory() -> None:
-    """Has glibc reuse large blocks. By default it maps and zeroes each step's buffers anew, page by page.
-
-    Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_ARENA_MAX, 1)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
-        for threshold in (2**25, 2**31 - 1):  # Older versions refuse the second.
-            libc.mallopt(_M_MMAP_THRESHOLD, threshold)
 
 
 @functools.cache
@@ -106,7 +74,7 @@ def prepare_process() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
     from cod_jax.compiled_programs import keep_compiled_programs  # The step benchmark does without its packages.
 
-    keep_freed_memory()
+    tuning.keep_freed_memory()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
     shares_tuning = target().platform == "gpu" and jax.process_count() > 1

@@ -1,10 +1,12 @@
 """What the runtime decides for each kind of device. No accelerator is needed, as it asks `target()`."""
 
+import fnmatch
+
 import jax
 import jax.numpy as jnp
 import pytest
 
-from cod_jax import compiled_programs, runtime
+from cod_jax import compiled_programs, runtime, tuning
 from cod_jax.layers.target import Target, tracing_for
 
 V100, T4, A100 = (Target("gpu", capability) for capability in (7.0, 7.5, 8.0))
@@ -60,7 +62,7 @@ def test_host_work_goes_to_the_accelerator_when_jax_has_no_cpu(monkeypatch):
     ],
 )
 def test_a_gpu_that_jax_cannot_use_is_named(chosen, files, platforms, visible, warns, monkeypatch, caplog):
-    monkeypatch.setattr(runtime, "_gpu_device_files", lambda: files)
+    monkeypatch.setattr(tuning.glob, "glob", lambda pattern: fnmatch.filter(files, pattern))
     monkeypatch.setenv("JAX_PLATFORMS", platforms)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with tracing_for(chosen):

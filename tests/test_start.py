@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from cod_jax.__main__ import HUGE_PAGES
+from cod_jax.tuning import HUGE_PAGES
 from cod_jax.weight_files import read_weights, write_weights
 
 PROGRAM = """

@@ -14,13 +14,14 @@ from camo_unet_jax import recipe as camo_unet
 from cod_jax import runtime, trees
 from cod_jax.inference.folding import fold
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
-from cod_jax.runtime import compute_dtype, keep_freed_memory
+from cod_jax.runtime import compute_dtype
 from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.objective import Objective
 from cod_jax.training.state import TrainState
 from cod_jax.training.step import make_train_step
 from cod_jax.trees import Tree
+from cod_jax.tuning import keep_freed_memory
 from me2f_jax import recipe as me2f
 
 TOTAL_STEPS = 10_000

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from cod_jax import tuning
 from cod_jax.layers.plain_convolution import plain_convolve, plain_kernel_gradient
 
 _INPUT_TRANSFORM = np.array(
@@ -35,7 +36,8 @@ def pays(x: Array, kernel: Array, stride: int, dilation: int) -> bool:
     """Whether this form applies, and is the faster one."""
     fills_tiles = -x.shape[1] % (4 * dilation) <= x.shape[1] / 4
     is_large = min(kernel.shape[2:]) >= LEAST_CHANNELS and math.prod(x.shape[:3]) >= LEAST_PIXELS
-    return is_large and fills_tiles and kernel.shape[:2] == (3, 3) and stride == 1 and x.dtype == jnp.float32
+    applies = kernel.shape[:2] == (3, 3) and stride == 1 and x.dtype == jnp.float32
+    return applies and is_large and fills_tiles and tuning.uses("winograd")
 
 
 def convolve(x: Array, kernel: Array, dilation: int) -> Array:

@@ -1,0 +1,83 @@
+"""The tricks that speed a CPU up, and where each applies. docs/performance.md gives the gain of each, measured alone.
+
+`COD_JAX_WITHOUT=winograd,eigen` switches tricks off by name. This module imports nothing slow.
+"""
+
+import ctypes
+import gc
+import glob
+import os
+import platform
+import sys
+import sysconfig
+from typing import Any
+
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
+
+_RESTARTED = "COD_JAX_RESTARTED"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def uses(trick: str) -> bool:
+    return trick not in os.environ.get("COD_JAX_WITHOUT", "").split(",")
+
+
+def has_nvidia_gpu() -> bool:
+    """Whether the machine has one that the user has not ruled out. JAX may be unable to use it."""
+    is_ruled_out = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or _wants_cpu()
+    return not is_ruled_out and bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*"))
+
+
+def _wants_cpu() -> bool:
+    return os.environ.get("JAX_PLATFORMS", "").startswith("cpu")
+
+
+def _is_cpu_host() -> bool:
+    """Known before JAX starts. The device files are those of TPUs, and of AMD's GPUs."""
+    has_other = any(map(glob.glob, ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*", "/dev/kfd")))
+    return _wants_cpu() or not (has_nvidia_gpu() or has_other)
+
+
+def restart_with_huge_pages() -> None:
+    """glibc takes them only from the environment that a process starts with.
+
+    A CPU step's buffers are gigabytes, and in pages of 4 KiB much of the step goes to page faults.
+    """
+    program = [os.path.basename(word) for word in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
+    is_ours = program in (["cod"], ["-m", "cod_jax"])  # Not a debugger, notebook or script, which would start over.
+    # The marker ends the loop where the system drops GLIBC_TUNABLES, as it does for a privileged Python.
+    is_first = not {"GLIBC_TUNABLES", _RESTARTED} & os.environ.keys()
+    if sys.platform == "linux" and is_ours and is_first and uses("huge_pages") and _is_cpu_host():
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": HUGE_PAGES, _RESTARTED: "1"})
+
+
+def collect_garbage_rarely() -> None:
+    if uses("gc"):
+        import atexit
+
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks. By default it maps and zeroes each step's buffers anew, page by page.
+
+    Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
+    """
+    if platform.libc_ver()[0] == "glibc" and uses("allocator") and _is_cpu_host():
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        for threshold in (2**25, 2**31 - 1):  # Older versions refuse the second.
+            libc.mallopt(_M_MMAP_THRESHOLD, threshold)
+
+
+def cpu_compiler_options() -> dict[str, Any]:
+    # The default order favours concurrency, and keeps far more buffers alive.
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    if sysconfig.get_platform() == "linux-x86_64" and uses("eigen"):
+        # XLA's default, less convolutions. Here Eigen's run on oneDNN, and are faster than YNNPACK's.
+        options["xla_cpu_experimental_ynn_fusion_type"] = (
+            "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+        )
+    return options
