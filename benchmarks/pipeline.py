@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from unittest import mock
 
 from benchmarks.memory import peak_bytes
-from cod_jax.runtime import keep_freed_memory
 from cod_jax.training.splits import TrainingData
+from cod_jax.tuning import keep_freed_memory
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batch_type import Batch
