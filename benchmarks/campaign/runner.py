@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.campaign.plan import Setting, Stage, Task
-from cod_jax.__main__ import HUGE_PAGES
+from cod_jax.tuning import HUGE_PAGES
 from input_pipeline.errors import UserError, log
 from input_pipeline.storage import CACHE_VARIABLE, read_json, write_json
 

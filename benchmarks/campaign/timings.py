@@ -14,7 +14,7 @@ _NO_LIMIT = "86400"  # The stage has its own.
 def side(setting: Setting, case: str, kind: str, flag: str = "") -> dict[str, Any]:
     """One side alone, so that one program compiles at a time and its result is saved at once."""
     arguments = step.parse_arguments([case, "--sides", kind, "--platform", setting.platform, "--timeout", _NO_LIMIT])
-    kernels = Path(setting.workdir, "inductor", case.replace(":", "-"))
+    kernels = Path(setting.workdir, "inductor", kind, case.replace(":", "-"))
     is_resumed = kind == "tuned" and kernels.exists()
     environment = {
         "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flag}".strip(),
