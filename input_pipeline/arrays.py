@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from input_pipeline.decoding import loaded_copy
 from input_pipeline.errors import UserError
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -45,7 +46,5 @@ def is_one_image(value: Any) -> bool:
 def detached(source: Any) -> Any:
     """A copy of an image that is in memory, for work on another thread: a generator may reuse or close it by then."""
     if isinstance(source, Image.Image):
-        copy = source.copy()
-        copy.format = source.format  # It says whether the pixels are noisy, and whether they are upright already.
-        return copy
+        return loaded_copy(source)
     return as_array(source).copy() if is_array(source) else source

@@ -12,14 +12,16 @@ import numpy as np
 from input_pipeline import synthetic
 from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError, log
-from input_pipeline.folders import Pair, pair_folders
+from input_pipeline.folders import Pair
 from input_pipeline.images import content_id, note_frames, pixel_count, read_photo
-from input_pipeline.layouts import SEPARATOR, Layout
+from input_pipeline.layouts import Layout
 from input_pipeline.masks import Meaning, decide, spread
 from input_pipeline.parallel import thread_map
+from input_pipeline.specs import SEPARATOR
 
 SIZE_TOLERANCE = 0.05
 _SIZE_NOTES = 3
+_BYTES_PER_PIXEL = 16
 _CHUNK = 64  # Pairs hashed in one task: a small file costs less to hash than to hand to a thread.
 
 
@@ -50,8 +52,13 @@ class Dataset(abc.ABC):
     @functools.cached_property
     def meaning(self) -> Meaning:
         """How its masks are read. Raises `AmbiguousMasks` if that cannot be told."""
-        masks = (lambda index=index: self.sources(index)[1] for index in spread(len(self)))
+        masks = (functools.partial(self._mask_source, index) for index in spread(len(self)))
         return decide(masks, self.paths[-1] if self.paths else self.name, self.foreground)
+
+    @property
+    def reading(self) -> str:
+        """How its masks are read, in words."""
+        return str(self.meaning)
 
     def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The uint8 (H, W, 3) photo, and the bool mask at its own size. Safe to call from several threads."""
@@ -72,7 +79,7 @@ class Dataset(abc.ABC):
 
     def mask(self, index: int) -> np.ndarray:
         """The bool mask alone."""
-        return self.meaning.read(self.sources(index)[1])
+        return self.meaning.read(self._mask_source(index))
 
     def pixel_count(self, index: int) -> int:
         """The size of the photo or of its mask, whichever is larger, from their headers. 0 if they cannot be read."""
@@ -80,6 +87,10 @@ class Dataset(abc.ABC):
             return max(map(pixel_count, self.sources(index)))
         except UserError:
             return 0
+
+    def bytes_to_load(self, index: int) -> int:
+        """About the most memory that `load` takes."""
+        return _BYTES_PER_PIXEL * self.pixel_count(index)
 
     def labels(self, index: int) -> tuple[str, str]:
         """What messages call an example's photo and its mask."""
@@ -111,6 +122,9 @@ class Dataset(abc.ABC):
         chunks = (range(len(self))[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
         return [ids for chunk in thread_map(lambda chunk: list(map(self._ids_of, chunk)), chunks) for ids in chunk]
 
+    def _mask_source(self, index: int) -> Path | Encoded | np.ndarray:
+        return self.sources(index)[1]
+
     def _ids_of(self, index: int) -> tuple[str, str]:
         photo, mask = self.sources(index)
         return content_id(photo), content_id(mask)
@@ -123,11 +137,6 @@ class FolderDataset(Dataset):
         keys = [key for key, _, _ in pairs]
         super().__init__(layout.name, keys, layout.spec, (layout.images, layout.masks), layout.foreground)
         self._pairs = pairs
-
-    @classmethod
-    def open(cls, layout: Layout) -> "FolderDataset":
-        """Pairs the files. Every photo needs a mask."""
-        return cls(layout, pair_folders(layout.images, layout.masks, note_spares=not layout.shares_masks))
 
     def sources(self, index: int) -> tuple[Path, Path | np.ndarray]:
         return self._pairs[index][1:]

@@ -4,6 +4,7 @@ Pillow's size limit, its list of plug-ins and the warning filters belong to the 
 """
 
 import contextlib
+import hashlib
 import io
 import os
 import struct
@@ -55,20 +56,19 @@ def decode(source: File | Image.Image) -> Decoded:
     """Reads a file, a NumPy `.npy` file included, by its content. A PIL image is only turned upright."""
     with _explained(source):
         if isinstance(source, Image.Image):
-            return _loaded(source)._replace(frames=1)  # Its owner has chosen a frame.
+            return _loaded(source)  # Its owner has chosen a frame.
         with _file(source) as file:
-            if file.read(6) == b"\x93NUMPY":
-                file.seek(0)
-                return Decoded(np.load(file, allow_pickle=False))
+            if _is_npy(file):
+                return Decoded(_npy(file, source))
             try:
                 image = _identified(file)
             except UnidentifiedImageError:
                 return Decoded(_other_tiff(file, source))
+            frames = _frames(image)
             if _is_deep_colour(image) and (samples := _deep_samples(file)) is not None:
-                frames = getattr(image, "n_frames", 1)
                 return Decoded(_turned(samples, orientation(image)), False, frames, image.info.get("icc_profile"))
             try:
-                return _loaded(image)
+                return _loaded(image, frames)
             except OSError:
                 if image.format not in ("JPEG", "MPO") or (whole := _without_end_marker(file)) is None:
                     raise
@@ -83,11 +83,28 @@ def header(source: File) -> Iterator[Image.Image]:
 
 
 def stored_size(source: File) -> tuple[int, int]:
-    """The upright (height, width), from the header alone where there is one that Pillow reads."""
-    with _explained(source), _file(source) as file, contextlib.suppress(UnidentifiedImageError):
-        image = _identified(file)
+    """The upright (height, width), from the header alone."""
+    with _explained(source), _file(source) as file:
+        if _is_npy(file):
+            version = np.lib.format.read_magic(file)
+            read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            *_, height, width = (1, 1, *(side for side in read(file)[0] if side > 4))  # Without batch and channels.
+            return height, width
+        try:
+            image = _identified(file)
+        except UnidentifiedImageError:
+            tags = _tiff_tags(file)
+            return tags[_TAG.ImageLength], tags[_TAG.ImageWidth]
         return image.size if orientation(image) >= 5 else image.size[::-1]
-    return np.shape(decode(source).pixels)[:2]  # type: ignore[arg-type,return-value]
+
+
+def loaded_copy(image: Image.Image) -> Image.Image:
+    """A copy that reads as the image does now, whatever becomes of its file or its frame."""
+    with _explained(image):
+        _load(image)
+        copy = image.copy()
+    vars(copy).update(format=image.format, filename=getattr(image, "filename", ""))
+    return copy
 
 
 def orientation(image: Image.Image) -> int:
@@ -105,6 +122,11 @@ def orientation(image: Image.Image) -> int:
 def file_bytes(source: File) -> bytes:
     with _explained(source), _file(source) as file:
         return file.read()
+
+
+def file_digest(source: File) -> str:
+    with _explained(source), _file(source) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def name_of(source: object, otherwise: str = "the image") -> str:
@@ -167,15 +189,26 @@ def _plugins(start: bytes) -> Iterator[Any]:
         yield HeifImageFile, None
 
 
-def _loaded(image: Image.Image) -> Decoded:
+def _load(image: Image.Image) -> None:
     check_size(image.height, image.width)
-    turn = _UPRIGHT.get(orientation(image))
-    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # A phone's JPEG carries previews of itself.
-    if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
+    is_large = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+    if is_large and image.format == "TIFF" and getattr(image, "tile", None):
         tags = image.getexif()  # This plug-in applies Pillow's limit again, unless it finds the memory allocated.
-        if getattr(image, "tile", None):
-            image.im = Image.new(image.mode, (tags[_TAG.ImageWidth], tags[_TAG.ImageLength])).im
+        image.im = Image.new(image.mode, (tags[_TAG.ImageWidth], tags[_TAG.ImageLength])).im
     image.load()
+
+
+def _frames(image: Image.Image) -> int:
+    """A phone's JPEG carries previews of itself, which do not count."""
+    try:
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    except (*_DECODER_ERRORS, TypeError, IndexError) as error:
+        raise OSError("a frame after the first is broken") from error
+
+
+def _loaded(image: Image.Image, frames: int = 1) -> Decoded:
+    turn = _UPRIGHT.get(orientation(image))
+    _load(image)
     upright = image if turn is None else image.transpose(turn)
     pixels = np.asarray(upright) if upright.mode.startswith(("I", "F")) else upright
     return Decoded(pixels, image.format in ("JPEG", "MPO", "HEIF", "AVIF"), frames, image.info.get("icc_profile"))
@@ -214,8 +247,21 @@ def _deep_samples(file: IO[bytes]) -> np.ndarray | None:
     return samples if samples is None or samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]]
 
 
-def _other_tiff(file: IO[bytes], source: File) -> np.ndarray:
-    """Floating-point colour, which Pillow does not open."""
+def _is_npy(file: IO[bytes]) -> bool:
+    start = file.read(6)
+    file.seek(0)
+    return start == b"\x93NUMPY"
+
+
+def _npy(file: IO[bytes], source: File) -> np.ndarray:
+    check_size(*stored_size(source))
+    try:
+        return np.load(file, allow_pickle=False)
+    except ValueError as error:
+        raise unreadable(source, "it is cut short, or holds Python objects and not one array of numbers") from error
+
+
+def _tiff_tags(file: IO[bytes]) -> Image.Exif:
     file.seek(0)
     if file.read(4) not in _TIFF_SIGNATURES:
         raise UnidentifiedImageError
@@ -225,6 +271,12 @@ def _other_tiff(file: IO[bytes], source: File) -> np.ndarray:
     if _TAG.ImageWidth not in tags or _TAG.ImageLength not in tags:
         raise OSError("its TIFF header is incomplete")
     check_size(tags[_TAG.ImageLength], tags[_TAG.ImageWidth])
+    return tags
+
+
+def _other_tiff(file: IO[bytes], source: File) -> np.ndarray:
+    """Floating-point colour, which Pillow does not open."""
+    tags = _tiff_tags(file)
     bands, bits = tags.get(_TAG.SamplesPerPixel, 1), np.max(tags.get(_TAG.BitsPerSample, 1))
     if bands > 1 and tags.get(_TAG.PhotometricInterpretation) != 2 and bands != 3:
         raise unreadable(source, f"it has {bands} bands, and does not say which are colours. Save one or three of them")

@@ -13,9 +13,7 @@ _PHOTOS = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .he
 EXTENSIONS = frozenset(_PHOTOS.split())
 
 # Pictures that are not read, and so must be named.
-_VIDEOS = (
-    ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts .m2ts .ts .3gp .3g2 .flv .ogv .mxf .asf .h264 .hevc"
-)
+_VIDEOS = ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts .m2ts .ts .3gp .3g2 .flv .ogv .mxf .asf .h264 .hevc"
 _RAW = ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .raf .pef .srw .x3f .gpr .3fr .iiq .rwl .erf .mrw"
 _OTHER = (
     ".jxl .jxr .jp2 .j2k .jpx .jpf .jif .jfi .mpo .apng .heics .avifs .psd .xcf .exr .hdr .tga .pcx .pbm .pnm .pam "
@@ -87,21 +85,21 @@ def note_skipped(skipped: Collection[Path]) -> None:
 
 
 def pair_folders(
-    first: str | os.PathLike[str], masks: str | os.PathLike[str], *, every_mask: bool = False, note_spares: bool = True
+    first: str | os.PathLike[str], masks: str | os.PathLike[str], *, every_mask: bool = False
 ) -> list[Pair]:
     """The (key, image or prediction, mask) triples of two folders.
 
     Args:
         first: A folder of images or of predictions.
         masks: A folder of masks.
-        every_mask: Whether each mask needs a partner, as in scoring. Otherwise each image does.
-        note_spares: Whether files left over on the other side are listed in a note.
+        every_mask: Whether each mask needs a partner, as in scoring. Otherwise each image does. Files left over on
+            the other side are listed in a note.
     """
-    return complete_pairs(match_folders(first, masks), first, masks, every_mask, note_spares)
+    return complete_pairs(match_folders(first, masks), first, masks, every_mask)
 
 
 def complete_pairs(
-    pairing: Pairing, first: str | os.PathLike[str], masks: str | os.PathLike[str], every_mask: bool, note_spares: bool
+    pairing: Pairing, first: str | os.PathLike[str], masks: str | os.PathLike[str], every_mask: bool = False
 ) -> list[Pair]:
     """The pairs, unless a file that needs a partner lacks one."""
     pairs, without_mask, spare_masks, skipped = pairing
@@ -114,8 +112,8 @@ def complete_pairs(
     no_partner = f"{counted(len(spare_masks), 'mask')} with no {noun} in {first}: {listed(spare_masks, masks)}."
     if spare_masks if every_mask else without_mask:
         fix = "Files pair by name: x.jpg with x.png, x_mask.png or x_gt.png. Add what is missing, or move these away."
-        raise UserError(f"{no_partner if every_mask else no_mask}\n{fix}", first if every_mask else masks)
-    if note_spares and (without_mask or spare_masks):
+        raise UserError(f"{no_partner if every_mask else no_mask}\n{fix}", first, masks)
+    if without_mask or spare_masks:
         log.warning("Leaving out %s", no_mask if every_mask else no_partner)
     return pairs
 

@@ -19,7 +19,7 @@ from input_pipeline.decoding import (
     Encoded,
     File,
     decode,
-    file_bytes,
+    file_digest,
     header,
     name_of,
     orientation,
@@ -114,7 +114,7 @@ def content_id(source: File | np.ndarray) -> str:
     """A digest of a file's bytes, or of an array's shape and values. Neither its name nor its place counts."""
     if isinstance(source, np.ndarray):
         return hashlib.sha256(f"{source.dtype}{source.shape}".encode() + source.tobytes()).hexdigest()
-    return hashlib.sha256(file_bytes(source)).hexdigest()
+    return file_digest(source)
 
 
 def is_plain_photo(source: Encoded) -> bool:
@@ -150,6 +150,15 @@ def png_text(path: str | os.PathLike[str]) -> dict[str, str]:
             return {str(key): str(value) for key, value in image.info.items() if isinstance(value, str)}
     except (OSError, SyntaxError, ValueError):
         return {}
+
+
+def is_our_picture(path: str | os.PathLike[str]) -> bool:
+    """Whether its `Software` text is ours. Most files are ruled out by their first bytes, which is quicker."""
+    try:
+        with open(path, "rb") as file:
+            return SOFTWARE.encode() in file.read(4096) and png_text(path).get("Software") == SOFTWARE
+    except OSError:
+        return False
 
 
 def decoded(source: Any) -> Decoded:
@@ -249,9 +258,3 @@ def _exposed(samples: np.ndarray) -> np.ndarray:
             return (samples >> shift).astype(np.uint8)
     scaled = (samples.astype(np.float32) - np.float32(low)) * np.float32(255 / max(high - low, 1))
     return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
-
-
-def read_mask(source: Source) -> np.ndarray:
-    from input_pipeline import masks
-
-    return masks.read_mask(source)

@@ -5,10 +5,11 @@ values, so a rare class is not lost for being absent from those few; and any mas
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,11 @@ def read_mask(source: Any) -> np.ndarray:
     """One mask on black, with no dataset to judge it by, as bool (H, W)."""
     drawing = read_drawing(source)
     return Meaning().select(drawing)
+
+
+def folder_meaning(masks: Sequence[Any], where: object, foreground: str | None = None) -> Meaning:
+    """`decide`, for a list of masks."""
+    return decide((functools.partial(masks.__getitem__, index) for index in spread(len(masks))), where, foreground)
 
 
 def spread(count: int) -> Iterator[int]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from input_pipeline.errors import UserError
-from input_pipeline.layouts import SEPARATOR
 
+SEPARATOR = "::"
+FOREGROUND = f"{SEPARATOR}foreground="
 TFDS_PREFIX = "tfds:"
 
 
@@ -24,6 +25,16 @@ def split_specs(text: str) -> list[str]:
         if spec.strip():
             specs.append(spec if os.path.exists(spec) else spec.strip())
     return specs
+
+
+def split_foreground(text: str) -> tuple[str, str | None]:
+    """Splits `PATH::foreground=VALUES`. The values are None without that option."""
+    path, option, values = text.rpartition(FOREGROUND)
+    if not option or os.path.exists(text):
+        return text, None
+    if not values:
+        raise UserError(f"{text} lacks a value. Write, for example, {FOREGROUND}1+3.")
+    return path, values
 
 
 def split_options(spec: str, allowed: Sequence[str]) -> tuple[str, dict[str, str]]:

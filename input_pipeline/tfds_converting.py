@@ -1,7 +1,6 @@
 """Random access to TFDS formats that lack it, such as TFRecord: each shard is copied to ArrayRecord, once."""
 
 import dataclasses
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,10 @@ from typing import Any
 import tensorflow_datasets as tfds
 from filelock import FileLock
 
+from input_pipeline import cache
 from input_pipeline.errors import UserError, log
 from input_pipeline.storage import cache_folder, cache_key
+from input_pipeline.tf_data import import_tensorflow
 from input_pipeline.tfds_storage import staged, write_records
 
 _RECORDS_FILE = "records.array_record"
@@ -21,9 +22,11 @@ def with_random_access(pieces: Sequence[Any], file_format: Any) -> Sequence[Any]
     if file_format == tfds.core.FileFormat.ARRAY_RECORD:
         return pieces
     root = cache_folder("tfds")
-    root.mkdir(parents=True, exist_ok=True)
     copies = {piece.filename: root / _identity(Path(piece.filename)) for piece in pieces}
-    with FileLock(root / "lock"):  # The processes of one job all arrive here together.
+    cache.hold_until_exit(copies.values())
+    with cache.writing_to(root.parent):
+        root.mkdir(parents=True, exist_ok=True)
+    with cache.writing_to(root.parent), FileLock(root / "lock"):  # The processes of one job all arrive here together.
         missing = {shard: copy for shard, copy in copies.items() if not copy.exists()}
         if missing:
             log.info("Converting %s to ArrayRecord, once, in %s.", Path(pieces[0].filename).parent, root)
@@ -39,14 +42,9 @@ def _identity(shard: Path) -> str:
 
 
 def _records(shard: str, file_format: Any) -> Iterator[bytes]:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    try:
-        import tensorflow as tf
-    except ImportError as error:
-        raise UserError(f"Converting {shard} needs TensorFlow, once. Install it, or use ArrayRecord.") from error
-    tf.config.set_visible_devices([], "GPU")  # TensorFlow would claim the memory that JAX needs.
+    tf = import_tensorflow()
     adapter = tfds.core.file_adapters.ADAPTER_FOR_FORMAT[file_format]
     try:
         yield from adapter.make_tf_data(shard).as_numpy_iterator()
     except tf.errors.OpError as error:
-        raise UserError(f"Cannot read {shard}: it is damaged. Build or copy the dataset again.") from error
+        raise UserError(f"Cannot read {shard}: it is damaged. Build or copy the dataset again.", shard) from error

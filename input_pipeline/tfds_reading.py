@@ -1,6 +1,5 @@
 """Reading `tfds:NAME`: what `cod prepare` wrote, or any TFDS dataset that has an image and a mask."""
 
-import json
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,13 +10,13 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 
 from input_pipeline.dataset_types import Dataset, digest
+from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError
-from input_pipeline.images import Encoded
-from input_pipeline.layouts import SEPARATOR, Role, pick_part, role_of
 from input_pipeline.masks import Meaning
-from input_pipeline.specs import TFDS_PREFIX, split_options
+from input_pipeline.roles import Role, pick_part, role_of
+from input_pipeline.specs import SEPARATOR, TFDS_PREFIX, split_options
 from input_pipeline.tfds_converting import with_random_access
-from input_pipeline.tfds_storage import MANIFEST_FILE, locate
+from input_pipeline.tfds_storage import MANIFEST_FILE, locate, read_manifest
 
 _USUAL_KEYS = {"image": ("image",), "mask": ("mask", "segmentation_mask", "segmentation")}
 
@@ -30,7 +29,7 @@ def open_tfds(spec: str, role: Role | None) -> list[Dataset]:
         try:
             info = tfds.builder_from_directory(folder).info
         except Exception as error:  # TFDS passes on whatever its JSON and protobuf parsers raise.
-            raise UserError(f"Cannot read the TFDS description in {folder}. Build or copy it again.") from error
+            raise UserError(f"Cannot read the TFDS description in {folder}. Copy it again.", folder) from error
         splits = list(info.splits)
         if "split" in options:
             splits = [options["split"]]
@@ -55,12 +54,12 @@ class TfdsDataset(Dataset):
             if key not in features:
                 raise UserError(
                     f"{folder} has no {part} called {key}. "
-                    f"Add {SEPARATOR}{part}=KEY, with one of: {', '.join(features)}."
+                    f"Add {SEPARATOR}{part}=KEY, with one of: {', '.join(features)}.",
+                    folder,
                 )
             chosen[part], self._features[part] = key, features[key]
-        self._foreground = _labels(options.get("foreground"))
-        if self._foreground:
-            chosen["foreground"] = options["foreground"]
+        if foreground := options.get("foreground"):
+            chosen["foreground"] = foreground
         self._reading = "".join(f"{SEPARATOR}{option}={value}" for option, value in chosen.items())
         self._parser = tfds.core.example_parser.ExampleParserNp(info.features.get_serialized_info())
 
@@ -70,20 +69,22 @@ class TfdsDataset(Dataset):
         keys = [f"{index:06d}" for index in range(len(self._records))]
         self._source_fingerprint = None
         if (folder / MANIFEST_FILE).is_file():
-            manifest = json.loads((folder / MANIFEST_FILE).read_text())
+            manifest = read_manifest(folder)
             shards = {shard: keys for entry in manifest.values() for shard, keys in entry["keys"].items()}
             keys = [key for p in pieces for key in shards[Path(p.filename).name][p.skip : p.skip + p.take]]
             if split in manifest and chosen == {"image": "image", "mask": "mask"}:
                 self._source_fingerprint = manifest[split]["fingerprint"]
         if len(set(keys)) < len(keys):
-            raise UserError(f"The split {split} of {folder} holds some names twice. Give its parts as two datasets.")
-        super().__init__(name, keys, f"{TFDS_PREFIX}{folder}{SEPARATOR}split={split}{self._reading}", (folder,))
-        self.meaning = Meaning()
+            fix = "Give its parts as two datasets."
+            raise UserError(f"The split {split} of {folder} holds some names twice. {fix}", folder)
+        spec = f"{TFDS_PREFIX}{folder}{SEPARATOR}split={split}{self._reading}"
+        super().__init__(name, keys, spec, (folder,), foreground)
+        if (folder / MANIFEST_FILE).is_file() and not foreground:
+            self.meaning = Meaning()  # `cod prepare` stored the object as white, whatever its source did.
 
     def sources(self, index: int) -> tuple[Encoded | np.ndarray, Encoded | np.ndarray]:
         example = self._parser.parse_example(self._record(index))
-        image, mask = self._value(example, "image", index), self._value(example, "mask", index)
-        return image, np.isin(mask, self._foreground) if self._foreground else mask  # type: ignore[arg-type]
+        return self._value(example, "image", index), self._value(example, "mask", index)
 
     def fingerprint(self) -> str:
         if self._source_fingerprint:  # A version never changes, and ArrayRecord's checksums catch damage.
@@ -96,15 +97,15 @@ class TfdsDataset(Dataset):
             with self._lock:
                 return self._records[position]
         except (RuntimeError, IndexError) as error:
-            raise UserError(f"Cannot read {self.keys[index]} in {self.paths[0]}. Build or copy it again.") from error
+            (folder,) = self.paths
+            raise UserError(f"Cannot read {self.keys[index]} in {folder}. Build or copy it again.", folder) from error
 
     def _value(self, example: Any, part: str, index: int) -> Encoded | np.ndarray:
         """Image files go to our own reader, so that a folder and its twin decode alike."""
         path, feature = self._features[part]
         for step in path:
             example = example[step]
-        wants_labels = part == "mask" and self._foreground
-        if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32 and not wants_labels:
+        if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32:
             return Encoded(f"the {part} of {self.keys[index]} in {self.paths[0]}", bytes(example))
         return np.asarray(feature.decode_example_np(example))
 
@@ -118,22 +119,15 @@ def _flattened(features: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tup
             yield (*above, key), feature
 
 
-def _labels(text: str | None) -> list[int]:
-    labels = text.split("+") if text else []
-    if not all(label.isdecimal() for label in labels):
-        raise UserError(f"Cannot use foreground={text}. Give the object's labels, as in foreground=1+3.")
-    return [int(label) for label in labels]
-
-
 def _pieces(info: Any, split: str, folder: Path) -> list[Any]:
     """The stretches of shard files that make up a split, or a slice such as `train[:80%]`."""
     try:
         pieces = info.splits[split].file_instructions
     except (KeyError, ValueError, AssertionError) as error:
-        raise UserError(f"{folder} has no split {split}. It has {', '.join(info.splits)}.") from error
+        raise UserError(f"{folder} has no split {split}. It has {', '.join(info.splits)}.", folder) from error
     if not pieces:
-        raise UserError(f"The split {split} of {folder} is empty. Choose another.")
+        raise UserError(f"The split {split} of {folder} is empty. Choose another.", folder)
     for piece in pieces:
         if not Path(piece.filename).is_file():
-            raise UserError(f"{piece.filename} is missing. Build or copy the dataset again.")
+            raise UserError(f"{piece.filename} is missing. Build or copy the dataset again.", piece.filename)
     return pieces

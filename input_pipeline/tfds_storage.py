@@ -4,23 +4,40 @@ Datasets are found by looking in folders. Asking TFDS for one by name would also
 """
 
 import contextlib
+import importlib.util
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-from array_record.python.array_record_module import ArrayRecordWriter
+from typing import Any
 
 from input_pipeline.errors import UserError
-from input_pipeline.layouts import SEPARATOR
-from input_pipeline.specs import absolute
+from input_pipeline.specs import SEPARATOR, absolute
+from input_pipeline.storage import read_json
 
 INFO_FILE = "dataset_info.json"
 # Written by `cod prepare`: for each split, the source's fingerprint and the keys in each shard.
 MANIFEST_FILE = "cod_manifest.json"
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+def require_array_record() -> None:
+    """Call this before importing a module that reads or writes TFDS datasets."""
+    if importlib.util.find_spec("array_record") is None:
+        raise UserError(
+            "`cod prepare` and tfds: datasets need the array-record package, which is not made for Windows.\n"
+            "Use the dataset's folders as they are, or `pip install array-record` on Linux, macOS or WSL."
+        )
+
+
+def read_manifest(version: Path) -> dict[str, Any]:
+    manifest = read_json(file := version / MANIFEST_FILE)
+    entries = manifest.values() if isinstance(manifest, dict) else [None]
+    if not all(isinstance(entry, dict) and {"fingerprint", "keys"} <= entry.keys() for entry in entries):
+        raise UserError(f"{file} is damaged. Prepare or copy the dataset again.", file)
+    return manifest
 
 
 def versions(folder: Path) -> list[Path]:
@@ -49,12 +66,15 @@ def locate(name: str, data_dir: str | None) -> list[Path]:
             return newest
     raise UserError(
         f"No TFDS dataset {name} in {absolute(root)} or at that path, and nothing is downloaded.\n"
-        f"Build it with `cod prepare` or `tfds build`, or say where it is: tfds:NAME{SEPARATOR}data_dir=DIR."
+        f"Build it with `cod prepare` or `tfds build`, or say where it is: tfds:NAME{SEPARATOR}data_dir=DIR.",
+        absolute(root),
     )
 
 
 def write_records(path: Path, records: Iterable[bytes]) -> None:
     """Writes one ArrayRecord file. Groups of one record let a shuffled reader fetch only what it needs."""
+    from array_record.python.array_record_module import ArrayRecordWriter
+
     writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")  # The images are compressed already.
     try:
         for record in records:

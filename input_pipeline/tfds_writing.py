@@ -4,6 +4,7 @@ A TFDS builder would shuffle the examples and look for the dataset on Google Clo
 written directly, and TFDS describes them afterwards.
 """
 
+import contextlib
 import functools
 import io
 import itertools
@@ -18,11 +19,14 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from input_pipeline.dataset_types import Dataset
+from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError, log
-from input_pipeline.images import Encoded, is_plain_photo, write_png
-from input_pipeline.layouts import role_of
+from input_pipeline.images import is_plain_photo, write_png
 from input_pipeline.parallel import thread_map
-from input_pipeline.tfds_storage import MANIFEST_FILE, staged, versions, write_records
+from input_pipeline.roles import role_of
+from input_pipeline.specs import SEPARATOR, TFDS_PREFIX
+from input_pipeline.tfds_reading import open_tfds
+from input_pipeline.tfds_storage import MANIFEST_FILE, read_manifest, staged, versions, write_records
 
 SHARD_SIZE = 512  # Examples: about 150 MB of COD10K.
 
@@ -52,14 +56,16 @@ def group_splits(datasets: Sequence[Dataset]) -> dict[str, dict[str, Dataset]]:
 
 
 def prepare(splits: Mapping[str, Dataset], folder: Path, track: Track = lambda items, *_: items) -> Path:
-    """Writes the next version under `folder`, unless the newest holds the same data. Returns that version's folder."""
+    """Adds the next version under `folder`, unless the newest holds the same data. Returns that version's folder."""
     for dataset in splits.values():
         for source in dataset.paths:
             if folder.resolve().is_relative_to(source.resolve()) or source.resolve() == folder.parent.resolve():
-                raise UserError(f"{folder} lies in the dataset's own folder {source}. Choose another --out.")
+                raise UserError(
+                    f"{folder} lies in the dataset's own folder {source}. Choose another --out.", folder, source
+                )
     fingerprints = {split: dataset.fingerprint() for split, dataset in splits.items()}
     existing = versions(folder)
-    if existing and _fingerprints(existing[-1]) == fingerprints:
+    if existing and _holds(existing[-1], splits, fingerprints):
         log.info("%s already holds this data.", existing[-1])
         return existing[-1]
     major = int(existing[-1].name.partition(".")[0]) + 1 if existing else 1
@@ -74,7 +80,9 @@ def prepare(splits: Mapping[str, Dataset], folder: Path, track: Track = lambda i
     with staged(target) as stage:
         manifest, split_infos = {}, []
         for split, dataset in splits.items():
-            records = thread_map(functools.partial(_record, features, dataset), range(len(dataset)))
+            records = thread_map(
+                functools.partial(_record, features, dataset), range(len(dataset)), dataset.bytes_to_load
+            )
             prefix = stage / f"{folder.name}-{split}.array_record"
             shards = _write_shards(prefix, dataset.keys, track(records, dataset.name, len(dataset)))
             manifest[split] = {"fingerprint": fingerprints[split], "keys": shards}
@@ -93,10 +101,24 @@ def prepare(splits: Mapping[str, Dataset], folder: Path, track: Track = lambda i
     return target
 
 
-def _fingerprints(version: Path) -> dict[str, str]:
+def _holds(version: Path, splits: Mapping[str, Dataset], fingerprints: Mapping[str, str]) -> bool:
+    """Whether it was made from the same files, and still gives the arrays that they are read as."""
     if not (version / MANIFEST_FILE).is_file():
-        raise UserError(f"{version} is a dataset that `cod prepare` did not write. Choose another --name or --out.")
-    return {split: entry["fingerprint"] for split, entry in json.loads((version / MANIFEST_FILE).read_text()).items()}
+        return False
+    if {split: entry["fingerprint"] for split, entry in read_manifest(version).items()} != fingerprints:
+        return False
+
+    def agree(source: Dataset, stored: Dataset, index: int) -> bool:
+        return all(map(np.array_equal, source.load(index), stored.load(index)))
+
+    with contextlib.suppress(UserError):  # A damaged version is succeeded by a whole one.
+        for split, source in splits.items():
+            (stored,) = open_tfds(f"{TFDS_PREFIX}{version}{SEPARATOR}split={split}", None)
+            same = functools.partial(agree, source, stored)
+            if not all(thread_map(same, range(len(source)), source.bytes_to_load)):
+                return False
+        return True
+    return False
 
 
 def _write_shards(prefix: Path, keys: Sequence[str], records: Iterable[bytes]) -> dict[str, Sequence[str]]:

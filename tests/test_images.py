@@ -9,7 +9,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from input_pipeline.errors import UserError
-from input_pipeline.images import image_size, read_image, read_map, read_mask, write_png
+from input_pipeline.images import image_size, read_image, read_map, write_png
+from input_pipeline.masks import read_mask
 from input_pipeline.parallel import thread_map
 
 pytestmark = pytest.mark.filterwarnings("error")

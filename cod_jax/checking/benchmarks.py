@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from input_pipeline.layouts import role_of
+from input_pipeline.roles import role_of
 
 TRAINING_SET = "the standard training set (CAMO and COD10K)"
 OFFICIAL_COUNTS = {

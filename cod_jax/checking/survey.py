@@ -10,11 +10,12 @@ import numpy as np
 from cod_jax.checking.benchmarks import count_note, is_filler
 from cod_jax.checking.repeats import THUMBNAIL_SIZE, find_repeats, thumbnail
 from cod_jax.console import track
-from input_pipeline.dataset_types import Dataset, FolderDataset, size_text, sizes_agree
-from input_pipeline.datasets import find_datasets
+from input_pipeline.dataset_types import Dataset, size_text, sizes_agree
+from input_pipeline.datasets import find_datasets, paired
 from input_pipeline.errors import UserError
-from input_pipeline.folders import Pairing, match_folders
-from input_pipeline.images import read_image, read_mask
+from input_pipeline.folders import Pairing
+from input_pipeline.foreground import AmbiguousMasks
+from input_pipeline.images import read_photo
 from input_pipeline.layouts import Layout
 from input_pipeline.parallel import thread_map
 
@@ -29,6 +30,9 @@ class Findings:
     pairs: int
     images_without_mask: list[str]
     masks_without_image: list[str]
+    skipped: list[str]
+    masks_read_as: str | None = None
+    several_frames: list[str] = dataclasses.field(default_factory=list)
     unreadable: list[str] = dataclasses.field(default_factory=list)
     size_mismatches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     empty_masks: list[str] = dataclasses.field(default_factory=list)
@@ -48,6 +52,7 @@ class _Example(NamedTuple):
     image_shape: tuple[int, ...] | None = None
     mask_shape: tuple[int, ...] | None = None
     object_size: float | None = None
+    frames: int = 1
 
 
 def check(specs: Sequence[str]) -> dict[str, Any]:
@@ -78,14 +83,13 @@ def check(specs: Sequence[str]) -> dict[str, Any]:
 
 def _open(found: Dataset | Layout) -> tuple[Dataset, Findings]:
     """Keeps what pairs, where `open_datasets` would stop at the first fault."""
-    if isinstance(found, Layout):
-        pairing = match_folders(found.images, found.masks)
-        dataset: Dataset = FolderDataset(found, pairing.pairs)
-        pairing = pairing._replace(spare_masks=[]) if found.shares_masks else pairing
-    else:
-        dataset, pairing = found, Pairing([], [], [], [])
-    without_mask, spare_masks = list(map(str, pairing.without_mask)), list(map(str, pairing.spare_masks))
-    findings = Findings(len(dataset) + len(without_mask), len(dataset), without_mask, spare_masks)
+    dataset, pairing = paired(found) if isinstance(found, Layout) else (found, Pairing([], [], [], []))
+    without_mask, spare_masks, skipped = (list(map(str, paths)) for paths in pairing[1:])
+    findings = Findings(len(dataset) + len(without_mask), len(dataset), without_mask, spare_masks, skipped)
+    try:
+        findings.masks_read_as = dataset.reading
+    except AmbiguousMasks as error:
+        findings.unreadable.append(str(error))
     count = sum(not is_filler(key) for key in dataset.keys)
     findings.benchmark_note = count_note(dataset.name, dataset.keys, count, next(iter(dataset.paths), None))
     return dataset, findings
@@ -94,10 +98,12 @@ def _open(found: Dataset | Layout) -> tuple[Dataset, Findings]:
 def _survey(dataset: Dataset, findings: Findings, thumbnails: np.ndarray) -> None:
     """Fills in `findings` and `thumbnails`."""
     object_sizes = []
-    examples = thread_map(functools.partial(_examine, dataset), range(len(dataset)))
+    examine = functools.partial(_examine, dataset, findings.masks_read_as is not None)
+    examples = thread_map(examine, range(len(dataset)), dataset.bytes_to_load)
     for index, example in enumerate(track(examples, dataset.name, len(dataset))):
         image, mask = dataset.labels(index)
         findings.unreadable += example.errors
+        findings.several_frames += [image] * (example.frames > 1)
         if example.thumbnail is not None:
             thumbnails[index] = example.thumbnail
         if example.object_size == 0:
@@ -118,7 +124,7 @@ def _survey(dataset: Dataset, findings: Findings, thumbnails: np.ndarray) -> Non
         findings.object_size = {name: float(np.percentile(object_sizes, q)) for name, q in _PERCENTILES.items()}
 
 
-def _examine(dataset: Dataset, index: int) -> _Example:
+def _examine(dataset: Dataset, with_mask: bool, index: int) -> _Example:
     """Reads the photo and the mask apart, so that a fault in one does not hide a fault in the other."""
     try:
         image_source, mask_source = dataset.sources(index)
@@ -126,12 +132,14 @@ def _examine(dataset: Dataset, index: int) -> _Example:
         return _Example([str(error)])
     example = _Example([])
     try:
-        image = read_image(image_source)
-        example = example._replace(thumbnail=thumbnail(image), image_shape=image.shape[:2])
+        image, _, _, frames = read_photo(image_source)
+        example = example._replace(thumbnail=thumbnail(image), image_shape=image.shape[:2], frames=frames)
     except UserError as error:
         example.errors.append(str(error))
+    if not with_mask:
+        return example
     try:
-        mask = read_mask(mask_source)
+        mask = dataset.meaning.read(mask_source)
         example = example._replace(mask_shape=mask.shape, object_size=np.count_nonzero(mask) / mask.size)
     except UserError as error:
         example.errors.append(str(error))

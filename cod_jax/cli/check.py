@@ -45,11 +45,15 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
 def _dataset_lines(findings: dict[str, Any]) -> Iterator[str]:
     if findings["benchmark_note"]:
         yield f"This {findings['benchmark_note']}."
+    if findings["masks_read_as"]:
+        yield f"Masks: {findings['masks_read_as']}."
     if sizes := findings["object_size"]:
         yield "Object's share of the image: " + ", ".join(f"{name} {share:.1%}" for name, share in sizes.items())
     yield from _section("Images with no mask", findings["images_without_mask"])
     yield from _section("Masks with no image", findings["masks_without_image"])
-    yield from _section("Unreadable files", findings["unreadable"])
+    yield from _section("Unreadable files", [error.replace("\n", " ") for error in findings["unreadable"]])
+    yield from _section("Left out, as videos or formats that are not read", findings["skipped"])
+    yield from _section("Images with several frames, of which the first is used", findings["several_frames"])
     for usable, title in ((False, "Masks of another shape"), (True, "Masks of another size, used as they are")):
         mismatches = [m for m in findings["size_mismatches"] if m["usable"] == usable]
         yield from _section(
