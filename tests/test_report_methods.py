@@ -210,6 +210,11 @@ def test_an_exports_training_set_decides_comparability_too(tmp_path):
     assert "export was trained on 1,335 (TrainDataset)" in " ".join(main_table(methods, benchmarks, {}, True).notes)
 
 
+def test_the_table_says_how_many_test_photos_were_trained_on(tmp_path):
+    methods, benchmarks, _ = read(save_sheet(tmp_path / "CAMO.json", tmp_path / "net", trained_on="2"))
+    assert main_table(methods, benchmarks, {}, False).notes == ["net was trained on 2 of the photos of CAMO."]
+
+
 def test_the_bootstrap_matches_the_normal_interval_and_is_paired():
     rng = np.random.default_rng(0)
     baseline = rng.uniform(size=(400, 1, 1))

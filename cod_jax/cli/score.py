@@ -6,9 +6,9 @@ from pathlib import Path
 
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import EXTENSIONS, counted
-from input_pipeline.layouts import SEPARATOR, Layout, find_layouts
+from input_pipeline.layouts import Layout, find_layouts
 from input_pipeline.paths import writable_path
-from input_pipeline.specs import absolute
+from input_pipeline.specs import absolute, split_foreground
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,14 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cod_jax.metrics import format_table, score_sheet
 
-    head, separator, options = args.masks.partition(SEPARATOR)
-    masks, file = absolute(head), args.save and writable_path(args.save, "--save")
+    folder, foreground = split_foreground(args.masks)
+    masks, file = absolute(folder), args.save and writable_path(args.save, "--save")
     if file:
         _check_destination(file, args.overwrite, args.predictions, masks)
     if args.images and not args.images.is_dir():
         raise UserError(f"--images={args.images} is not a folder. Give the folder of photos.")
 
-    sheet = score_sheet(args.predictions, f"{masks}{separator}{options}")
+    sheet = score_sheet(args.predictions, masks, foreground=foreground)
     summary, models = sheet.summary(), _models_behind(args.predictions)
     if len(models) > 1:
         log.warning("Note: %s mixes the masks of %s or settings.", args.predictions, counted(len(models), "model"))

@@ -83,6 +83,9 @@ def _coverage_notes(benchmark: Benchmark) -> list[str]:
                 f"{NOT_COMPARABLE} {method.name} is not comparable on {benchmark.name}, and not ranked: it was scored "
                 f"on {len(benchmark.shared_images(method)):,} images that are not the same {len(benchmark.images):,}."
             )
+        counts = [sheet.sources.get("trained_on", "") for sheet in method.sheets(benchmark.name)]
+        if trained_on := max((int(count) for count in counts if count.isdecimal()), default=0):
+            notes.append(f"{method.name} was trained on {trained_on:,} of the photos of {benchmark.name}.")
         if len(seeds) < len(method.trials):
             notes.append(f"{method.name} has scores on {benchmark.name} for {len(seeds)} of its seeds.")
     return notes
