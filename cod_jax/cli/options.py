@@ -1,6 +1,12 @@
 """Options that several commands share."""
 
+from __future__ import annotations
+
 import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cod_jax.inference.model import Model
 
 
 def positive(text: str) -> int:
@@ -19,16 +25,35 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backbone", default="", metavar="FILE", help="a local copy of the backbone, in place of a download"
     )
+    parser.add_argument(
+        "--code", metavar="FILE", help="the launch file that defines the model's own network or backbone"
+    )
 
 
 def add_inference_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--size", metavar="SIDE|HxW", help="the network's input, such as 672 or 448x896 (default: as it was trained)"
+    )
     parser.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     parser.add_argument(
         "--batch-size", type=positive, metavar="N", help="default: 1 for each CPU, 8 for each accelerator"
     )
     parser.add_argument(
-        "--dtype", default="auto", choices=["auto", "float32", "bfloat16"], help="default: bfloat16 on accelerators"
+        "--dtype",
+        default="auto",
+        choices=["auto", "float32", "bfloat16"],
+        help="default: auto, which is bfloat16 on TPUs and on GPUs of compute capability 8 or more",
     )
+
+
+def load_model(args: argparse.Namespace) -> Model:
+    """The model that the model options and the inference options describe."""
+    from cod_jax import runtime
+    from cod_jax.inference.loading import load
+
+    model = load(args.model, args.checkpoint, args.backbone, args.dtype, size=args.size, code=args.code)
+    runtime.warn_of_unused_gpu()
+    return model
 
 
 def add_config_options(parser: argparse.ArgumentParser, default: str | None) -> None:

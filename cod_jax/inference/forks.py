@@ -5,6 +5,11 @@ import os
 
 from input_pipeline.errors import UserError
 
+HOW_TO_USE_PROCESSES = (
+    'Start workers with multiprocessing.get_context("spawn") and load the model in each, '
+    "or call predict_many, which uses all the cores."
+)
+
 
 @functools.cache
 def _first_process() -> int:
@@ -14,7 +19,4 @@ def _first_process() -> int:
 def refuse_forked_process() -> None:
     """Raises if an earlier call was made by a process that this one was forked from."""
     if _first_process() != os.getpid():
-        raise UserError(
-            "A model cannot run in a process that was forked after a model was loaded. Start workers with "
-            'multiprocessing.get_context("spawn") and load it in each, or use predict_many, which uses all cores.'
-        )
+        raise UserError(f"JAX cannot run in a process that was forked after a model was loaded. {HOW_TO_USE_PROCESSES}")

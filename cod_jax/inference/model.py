@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
@@ -14,11 +14,15 @@ from cod_jax.config import preprocessing_of
 from cod_jax.inference import inspection
 from cod_jax.inference.batching import BATCHES_IN_FLIGHT, Batcher
 from cod_jax.inference.compiled import CompiledNetwork, default_batch_size
-from cod_jax.inference.forks import refuse_forked_process
+from cod_jax.inference.forks import HOW_TO_USE_PROCESSES, refuse_forked_process
+from cod_jax.inference.photos import bytes_to_predict, each_image, read_first_frame
 from cod_jax.inference.search import Search
 from cod_jax.spec import find_spec
+from cod_jax.storage.replacing import Origin
+from cod_jax.storage.saved_model import SavedModel
 from cod_jax.trees import Tree
-from input_pipeline.images import Source, read_image
+from input_pipeline.errors import UserError
+from input_pipeline.images import Source
 from input_pipeline.parallel import thread_map
 
 T = TypeVar("T")
@@ -33,7 +37,7 @@ class Model:
         variables: Its Flax variables, as NumPy arrays.
         source: Where it was loaded from.
         checkpoint: The checkpoint that was asked for: "best", "last" or a step.
-        training: What is known of its training: "step", "training_images" and "training_sets".
+        saved: What its files say of it, such as what it was trained on.
         preprocessing: How a photo becomes the network's input, at the size that was asked for.
     """
 
@@ -43,19 +47,39 @@ class Model:
         variables: Tree,
         source: str = "",
         dtype: str = "auto",
-        checkpoint: str = "best",
-        training: dict[str, Any] | None = None,
+        *,
         size: tuple[int, int] | None = None,
+        checkpoint: str = "best",
+        saved: SavedModel | None = None,
     ) -> None:
         runtime.prepare_process()
         self.config, self.variables, self.source = config, variables, source
-        self.checkpoint, self.training = checkpoint, training or {}
+        self.checkpoint = checkpoint
+        self.saved = saved or SavedModel(source, config, variables, None, {})
         self.dtype = runtime.compute_dtype(dtype)
         self.preprocessing = preprocessing_of(config)
         if size:
             self.preprocessing = dataclasses.replace(self.preprocessing, size=size)
         self.network = find_spec(config.model.name).network(config, self.dtype)
         self._compiled = CompiledNetwork(self.network, variables, self.preprocessing.shape, self.dtype, source)
+
+    def __reduce__(self) -> NoReturn:
+        raise UserError(f"A loaded model cannot be sent to another process. {HOW_TO_USE_PROCESSES}")
+
+    @property
+    def identity(self) -> str:
+        """A digest of its weights and architecture, which is the same wherever they lie."""
+        return self.saved.identity
+
+    @property
+    def size(self) -> str:
+        """The height and width of the network's input, as `--size` takes them."""
+        return "{}x{}".format(*self.preprocessing.shape)
+
+    def origin(self, content: str, flip: bool = False) -> Origin:
+        """What a file records of its result for the photo or dataset that has this digest."""
+        is_resized = self.preprocessing.shape != preprocessing_of(self.config).shape
+        return Origin(self.identity, " ".join(["flip"] * flip + [f"size={self.size}"] * is_resized), content)
 
     def predict(self, image: Source, flip: bool = False) -> np.ndarray:
         """The float32 (H, W) probability of the object, for a path, PIL image or array.
@@ -65,11 +89,18 @@ class Model:
         refuse_forked_process()
         batcher = Batcher(self._compiled, 1)
         with batcher.working():
-            return Search(self.preprocessing, batcher.logits, flip)(read_image(image)).probability()
+            return Search(self.preprocessing, batcher.logits, flip)(read_first_frame(image).rgb).probability()
 
     def predict_many(self, images: Iterable[Source], flip: bool = False) -> Iterator[np.ndarray]:
-        """`predict` for each image in turn, batched, with reading and prediction overlapped."""
-        return self.map(lambda image, search: search(read_image(image)).probability(), images, lambda image: 0, flip)
+        """`predict` for each image in turn, batched, with reading and prediction overlapped.
+
+        `images` is a list, a generator, or an array of images along its first axis.
+        """
+
+        def predict(image: Source, search: Search) -> np.ndarray:
+            return search(read_first_frame(image).rgb).probability()
+
+        return self.map(predict, each_image(images), bytes_to_predict, flip)
 
     def map(
         self,
@@ -96,9 +127,6 @@ class Model:
 
         return thread_map(process, items, bytes_of, waiting=BATCHES_IN_FLIGHT * batch_size)
 
-    def run(self, photos, photo_of, batch_size=None):
-        return self.map(lambda photo, search: (photo, search(photo)), photos, lambda photo: 0, batch_size=batch_size)
-
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Preprocessed uint8 (N, H, W, C) inputs -> float32 (N, H, W) logits of the mask, one input at a time."""
         refuse_forked_process()
@@ -107,7 +135,7 @@ class Model:
     def maps(self, image: Source) -> dict[str, np.ndarray]:
         """Float32 (H, W) maps in [0, 1]: "mask", "edge" if the model has one, and its spatial attention gates."""
         refuse_forked_process()
-        photo = read_image(image)
+        photo = read_first_frame(image).rgb
         logits, gates = jax.device_get(self._inspect(self._compiled.folded, self.preprocessing.image(photo)[None]))
         probabilities = {name: self.preprocessing.probability(x[0], photo.shape) for name, x in logits.items()}
         return probabilities | {name: self.preprocessing.restore(x[0], photo.shape) for name, x in gates.items()}
