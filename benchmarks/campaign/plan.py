@@ -11,7 +11,7 @@ CONVOLUTIONS_IN_GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION"
 
 # XLA's own values for those of our options that are not simply on or off.
 _XLA_DEFAULTS = {"xla_gpu_autotune_level": 4}
-_REDUCED_RECIPE = {"image_size": 64, "epochs": 2, "model.width": 16, "optimizer.learning_rate": 1e-3, "log_every": 5}
+_REDUCED_RECIPE = {"image_size": 64, "epochs": 1, "model.width": 16, "optimizer.learning_rate": 1e-3, "log_every": 5}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +73,7 @@ def stages(setting: Setting) -> list[Stage]:
     if setting.reduced:
         checked, tokens = ["camo_unet:train:4:32"], 65
         trained, inferred = "camo_unet:train:4:64", ["camo_unet:infer:4:64"]
-        fields, curve_steps, input_size = _REDUCED_RECIPE, 40, 64
+        fields, curve_steps, input_size = _REDUCED_RECIPE, 20, 64
     else:
         checked, tokens = ["me2f:train:4:128", "camo_unet:train:4:64", "me2f_dinov2:train:4:112"], 1025
         trained, inferred = "me2f:train", ["me2f:infer:32", "me2f:infer:1", "me2f_dinov2:infer:32"]

@@ -68,7 +68,7 @@ def _recipe(results: Sequence[Entry]) -> Rows:
     for r in results:
         run = (
             f"`me2f` on {r['backbone']}, width {r['width']}, {r['image_size']} px, batch {r['batch_size']}, "
-            f"{r['epochs']} epochs of {r['training_images']:,} photos, {r['dtype']}"
+            f"{r['epochs']} epoch(s) of {r['training_images']:,} photos, {r['dtype']}"
         )
         scores = (f"{r['scores'][key]:.3f}" for key in SCORES.values())
         time = f"{r['seconds']:.0f} s" + (f" in {r['attempts']} launches" if r["attempts"] > 1 else "")
