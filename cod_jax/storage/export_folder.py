@@ -25,6 +25,7 @@ EXPORT_RECORD, EXPORT_WEIGHTS = "model.json", "weights.safetensors"
 
 _FORMAT_1: Schema = {
     "config/model.name": str,
+    "config/image_size": int | list,
     "needs_pretrained": bool,
     "pretrained_fingerprint": TEXT_OR_NULL,
     "training": dict,

@@ -28,6 +28,7 @@ CONTENTS_ITEM, CONTENTS_FILE = "contents", "arrays.json"
 
 _FORMAT_1: Schema = {
     "config/model.name": str,
+    "config/image_size": int | list,
     "config/seed": int,
     "fingerprints/data.train": str,
     "fingerprints/pretrained": TEXT_OR_NULL,
@@ -180,7 +181,7 @@ class RunFolder:
         # Wherever this is killed, the folder is known as a run's, and any checkpoint in it has the files that it needs.
         if start and sketches:
             write_weights(self.path / TRAINING_PHOTOS, sketches)
-        if not start and self.record_file.exists():
+        if not start:
             self._clear()
         write_json(self.record_file, {"format_version": FORMAT_VERSION, **record})
         for file, arrays in ((self.frozen_file, frozen), (self.path / TRAINING_PHOTOS, sketches)):
