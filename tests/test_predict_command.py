@@ -161,6 +161,10 @@ def test_the_same_command_works_again_with_more_photos_and_from_a_moved_model(pr
     assert before.items() < files(project / "out").items()
 
 
+def nested():
+    shutil.copytree("Imgs", "more/cats")
+
+
 def retouch(keep_text):
     with Image.open("out/1.png") as mask:
         text = PngImagePlugin.PngInfo()
@@ -175,13 +179,14 @@ def retouch(keep_text):
     [
         (lambda exports: ["Imgs", f"--model={exports[1]}"], "another model or setting"),
         (lambda exports: ["Imgs/2.png", f"--model={exports[1]}"], "another model or setting"),
+        (lambda exports: nested() or ["more", f"--model={exports[1]}"], "another model or setting"),
         (lambda exports: ["Imgs", "--flip"], "another model or setting"),
         (lambda exports: ["Imgs", "--size=48"], "another model or setting"),
         (lambda exports: Image.fromarray(PHOTO).save("Imgs/1.png") or ["Imgs"], "another input"),
         (lambda exports: retouch(keep_text=True) or ["Imgs"], "edited"),
         (lambda exports: retouch(keep_text=False) or ["Imgs"], "not written by"),
     ],
-    ids=["model", "model beside", "flip", "size", "photo", "retouched", "resaved"],
+    ids=["model", "model beside", "model below", "flip", "size", "photo", "retouched", "resaved"],
 )
 def test_nothing_is_replaced_or_mixed_unasked(predict, project, exports, change, reason, capsys):
     assert predict("Imgs/0.png", "Imgs/1.png") == 0
@@ -192,7 +197,7 @@ def test_nothing_is_replaced_or_mixed_unasked(predict, project, exports, change,
     assert reason in message and "--overwrite" in message
     assert predict(*arguments, "--overwrite") == predict(*arguments, "--out=fresh") == 0
     for path, content in files(project / "fresh").items():
-        assert (project / "out" / path.name).read_bytes() == content
+        assert (project / "out" / path.relative_to(project / "fresh")).read_bytes() == content
 
 
 def test_masks_that_name_no_model_are_replaced_only_by_their_like(predict, project, exports):

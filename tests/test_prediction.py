@@ -180,7 +180,8 @@ def refusal(work):
         return str(error)
 
 def in_child(index):
-    return refusal([lambda: model.predict(photo), lambda: model.predict_many([photo]), lambda: cod_jax.load(run)][index])
+    ways = [lambda: model.predict(photo), lambda: model.predict_many([photo]), lambda: cod_jax.load(run)]
+    return refusal(ways[index])
 
 run, own, code, photo = sys.argv[1:]
 before = settings()

@@ -14,11 +14,11 @@ from cod_jax.backbones.weights import read_state
 from cod_jax.cli import main
 from cod_jax.config import DATASET_FIELDS, flat_fields, from_saved, resolved
 from cod_jax.inference.export import write_export
-from cod_jax.inference.loading import EXPORT_RECORD, EXPORT_WEIGHTS, SHIPPED_FOLDER, read_model
-from cod_jax.storage.run_folder import RunFolder
-from cod_jax.training.launch import Trainer
+from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS
+from cod_jax.storage.saved_model import SHIPPED_FOLDER, read_model
+from cod_jax.training.learner import Learner
+from cod_jax.training.weights import new_start
 from cod_jax.weight_files import read_weights, write_weights
-from input_pipeline.splits import TrainingData
 from input_pipeline.storage import read_json
 
 RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
@@ -59,8 +59,7 @@ def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_pat
     (tmp_path / "shipped").mkdir()
     (tmp_path / "shipped" / EXPORT_RECORD).write_text("{}")  # A namesake must not take its place.
     config = resolved(cod_jax.load_config("finetune", {"data.train": "synthetic:4"}))
-    trainer = Trainer(config, RunFolder(tmp_path / "run"), TrainingData(config.data.train, config.data.val))
-    np.testing.assert_equal(trees.flatten(trainer.variables), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
+    np.testing.assert_equal(trees.flatten(new_start(Learner(config)).trained), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
 
 
 def test_an_export_of_it_leaves_the_backbone_to_the_hub(shipped, tmp_path):

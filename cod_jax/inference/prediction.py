@@ -74,7 +74,7 @@ def write_predictions(model: Model, plan: Plan, flip: bool, batch_size: int | No
 
     readable = [key for key, path in plan.photos.items() if os.access(path, os.R_OK)]
     key_of = {plan.path(key, kind): key for key in readable for kind in plan.kinds}
-    check_pictures(key_of, lambda path: origin(key_of[path]), overwrite)
+    check_pictures(key_of, lambda path: origin(key_of[path]), overwrite, map(plan.folder, plan.kinds))
     # A picture that names no model is judged beside its replacement. Those go first, so that a refusal mixes nothing.
     again = {key for path, key in key_of.items() if path.exists()}
     turns = ([key for key in plan.photos if key in again], [key for key in plan.photos if key not in again])
