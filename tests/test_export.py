@@ -220,13 +220,13 @@ def test_a_missing_extra_is_named(tiny, tmp_path, monkeypatch, capsys):
 def test_an_export_loads_by_hub_name(tiny, tmp_path, monkeypatch):
     import huggingface_hub
 
-    def download(repository, filename, revision):
+    def download(repository, filename, **options):
         if repository != "someone/tiny":
             raise LookupError(repository)
         return str(tiny / filename)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda repository, filename, revision: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda repository, filename, **options: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     np.testing.assert_array_equal(cod_jax.load("someone/tiny").predict(PHOTO), cod_jax.load(tiny).predict(PHOTO))
     assert export("someone/tiny", "copy") == 0
