@@ -35,7 +35,8 @@ def shipped():
 
 
 def test_it_was_trained_to_the_end_by_its_preset():
-    saved, preset = flat_fields(from_saved(RECORD["config"])), flat_fields(cod_jax.load_config("me2f_dinov2"))
+    saved = flat_fields(from_saved(RECORD["config"]))
+    preset = flat_fields(resolved(cod_jax.load_config("me2f_dinov2")))
     assert saved == preset | dict.fromkeys(DATASET_FIELDS, "")
     assert RECORD["training"]["step"] * preset["batch_size"] >= preset["epochs"] * RECORD["training"]["training_images"]
 

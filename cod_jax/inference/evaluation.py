@@ -20,7 +20,7 @@ from input_pipeline.folders import counted, listed
 from input_pipeline.paths import writable_path
 from input_pipeline.preprocessing import quantise
 
-BYTES_PER_PIXEL = 24
+_BYTES_PER_PIXEL = 24  # The peak while a large object is scored, which is above that of decoding.
 
 Summaries = dict[str, dict[str, Any]]
 
@@ -83,7 +83,10 @@ def score_images(
         del photo  # Scoring is when the most memory is needed.
         return Scored(dataset.keys[index], score_image(quantise(output.probability()), mask), small)
 
-    scored = model.map(score, indices, lambda i: BYTES_PER_PIXEL * dataset.pixel_count(i), flip, batch_size=batch_size)
+    def bytes_of(index: int) -> int:
+        return _BYTES_PER_PIXEL * dataset.pixel_count(index)
+
+    scored = model.map(score, indices, bytes_of, flip, batch_size=batch_size)
     return track(scored, f"Evaluating on {dataset.name}", len(indices))
 
 
