@@ -4,9 +4,12 @@ Pillow's size limit, its list of plug-ins and the warning filters belong to the 
 """
 
 import contextlib
+import contextvars
+import functools
 import hashlib
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -21,6 +24,8 @@ MAX_PIXELS = 200_000_000
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_END = b"\xff\xd9"
+_JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # Not a stuffed byte, a restart or padding.
+_BETWEEN_SCANS = b"\xc4\xda\xdb\xdd"
 _TAG = ExifTags.Base
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,6 +36,8 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+_reading = contextvars.ContextVar("reading", default=False)
 
 
 class Encoded(NamedTuple):
@@ -147,54 +154,62 @@ def check_size(height: int, width: int) -> None:
 
 @contextlib.contextmanager
 def _explained(source: File | Image.Image) -> Iterator[None]:
+    _install_size_check()
+    before = _reading.set(True)
     try:
         yield
     except UserError:
         raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise unreadable(source, f"{str(error).rstrip('.')}. Shrink or tile it") from error
+    except Image.DecompressionBombError as error:
+        raise unreadable(source, f"{error}. Shrink or tile it") from error
     except UnidentifiedImageError as error:
         raise unreadable(source, "it is not an image of a known format. Replace or remove it") from error
     except _DECODER_ERRORS as error:
         reason = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()}). Replace or remove it"
         raise unreadable(source, reason) from error
+    finally:
+        _reading.reset(before)
 
 
 def _file(source: File) -> IO[bytes]:
     return io.BytesIO(source.data) if isinstance(source, Encoded) else open(source, "rb")
 
 
+@functools.cache
+def _install_size_check() -> None:
+    """Gives Pillow our limit while a thread is in this module, and leaves it its own everywhere else.
+
+    Pillow has no limit for one call, and raising `MAX_IMAGE_PIXELS`, even briefly, would raise it for every thread.
+    """
+    pillows = Image._decompression_bomb_check
+
+    def check(size: tuple[int, int], *args: Any, **options: Any) -> None:
+        return check_size(*size) if _reading.get() else pillows(size, *args, **options)
+
+    Image._decompression_bomb_check = check
+
+
 def _identified(file: IO[bytes]) -> Image.Image:
-    """`Image.open`, with our size limit in place of Pillow's lower one."""
+    """`Image.open`, with the HEIF plug-in, which is not registered for the caller's own use."""
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(8)[4:] != b"ftyp":
+            raise
+    from pi_heif import HeifImageFile
+
     file.seek(0)
-    start = file.read(16)
-    for factory, accepts in _plugins(start):
-        with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):  # A plug-in's "not mine".
-            if accepts is None or ((answer := accepts(start)) and not isinstance(answer, str)):
-                file.seek(0)
-                image = factory(file, "")
-                check_size(image.height, image.width)
-                return image
-    raise UnidentifiedImageError
-
-
-def _plugins(start: bytes) -> Iterator[Any]:
-    """The common formats first, so that most programs never import the rest."""
-    for register in (Image.preinit, Image.init):
-        register()
-        yield from list(Image.OPEN.values())
-    if start[4:8] == b"ftyp":
-        from pi_heif import HeifImageFile
-
-        yield HeifImageFile, None
+    try:
+        image = HeifImageFile(file)
+    except SyntaxError as error:  # Videos begin alike.
+        raise UnidentifiedImageError from error
+    check_size(image.height, image.width)
+    return image
 
 
 def _load(image: Image.Image) -> None:
     check_size(image.height, image.width)
-    is_large = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
-    if is_large and image.format == "TIFF" and getattr(image, "tile", None):
-        tags = image.getexif()  # This plug-in applies Pillow's limit again, unless it finds the memory allocated.
-        image.im = Image.new(image.mode, (tags[_TAG.ImageWidth], tags[_TAG.ImageLength])).im
     image.load()
 
 
@@ -215,14 +230,19 @@ def _loaded(image: Image.Image, frames: int = 1) -> Decoded:
 
 
 def _without_end_marker(file: IO[bytes]) -> Decoded | None:
-    """A JPEG that lacks only its last two bytes, as some phones write panoramas.
+    """A JPEG that lacks only its end marker, as some phones write panoramas, with data of their own in its place.
 
     Given an end marker, the decoder makes up whatever is missing. So the file is also decoded with junk after it:
     if no pixel changes, every pixel came from the file.
     """
-    file.seek(0)
-    data = file.read().removesuffix(b"\xff")
     with contextlib.suppress(*_DECODER_ERRORS):
+        _identified(file)  # Leaves the file at the first scan.
+        position = file.tell()
+        file.seek(0)
+        data = file.read()
+        while (marker := _JPEG_MARKER.search(data, position)) and marker[1] in _BETWEEN_SCANS:
+            position = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
+        data = data[: marker.start() if marker else None].removesuffix(b"\xff")
         image = _identified(io.BytesIO(data + _JPEG_END))
         junk = b"\xa5" * 32 + (_JPEG_END if image.info.get("progressive") else b"")
         ended, padded = _loaded(image), _loaded(_identified(io.BytesIO(data + junk)))

@@ -148,7 +148,8 @@ def _is_crisp(keys: np.ndarray, values: np.ndarray, counts: np.ndarray, coloured
     if not coloured and top < 2 * FAINT:  # No edge fits here. Labels fill shapes, while noise changes at every pixel.
         left, right = keys[:, :-1], keys[:, 1:]
         return 3 * np.count_nonzero((left != right) & (left > 0) & (right > 0)) <= np.count_nonzero(keys)
-    if not coloured and top >= 0.98 * white:
+    to_white = not coloured and top >= 0.98 * white
+    if to_white:
         halo = len(values) > 8 and values[-2] > 0.875 * white and 4 * counts[-1] >= between
         if halo or between < max(4, counts[-1] // 1000):  # Nearly white pixels around white; or a few stray pixels.
             return False
@@ -159,13 +160,15 @@ def _is_crisp(keys: np.ndarray, values: np.ndarray, counts: np.ndarray, coloured
     twinned = np.zeros(levels.shape, bool)
     for row, column in set(np.ndindex(3, 3)) - {(1, 1)}:
         twinned |= around[row : row + height, column : column + width] == levels
-    return np.count_nonzero(drawn & twinned & (keys != values[0]) & (keys != top)) >= 0.7 * between
+    drawn &= twinned & (keys != values[0]) & (keys != top)
+    return np.count_nonzero(drawn) >= (0.95 if to_white else 0.7) * between
 
 
 def _flat_values(pixels: np.ndarray) -> dict[Value, int]:
     """The values that fill flat patches of a soft mask. With only one, the mark that differs from it most is added."""
     spread = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, _PATCH)
-    flat = distances(spread, 0) <= _PATCH_NOISE if pixels.ndim == 3 else spread <= _PATCH_NOISE
+    noise = _PATCH_NOISE * (3 if pixels.ndim == 3 else 1)  # JPEG keeps colour far more coarsely than brightness.
+    flat = distances(spread, 0) <= noise
     keys = packed(pixels)
     values, counts = tally(keys)
     uneven, uneven_counts = tally(np.append(keys[~flat], values))  # Few pixels, and each value at least once.
@@ -182,7 +185,7 @@ def _flat_values(pixels: np.ndarray) -> dict[Value, int]:
     while flat_counts.any():
         (apart,) = distances(table, *unpacked(values[[index := flat_counts.argmax()]], pixels))
         near = int(counts[apart < FAINT].sum())
-        if 4 * flat_counts[apart <= _PATCH_NOISE // 2].sum() >= near:  # A slow gradient is flat too, at every level.
+        if 4 * flat_counts[apart <= noise // 2].sum() >= near:  # A slow gradient is flat too, at every level.
             drawn.setdefault(value_at(index), near)
         flat_counts[apart < FAINT] = 0
     if not drawn:

@@ -54,12 +54,14 @@ class Foreground:
         chosen = np.zeros(numbers.shape[:2], bool)
         for low, high in self.ranges:
             chosen |= (numbers >= low) & (numbers <= high)
-        if drawing.crisp or drawing.paletted:
-            for value in self.values:
-                chosen |= _equal(colours if isinstance(value, tuple) or not drawing.paletted else numbers, value)
+        soft = not drawing.crisp and not drawing.paletted
+        shades = [value for value in self.values if soft and not 0 < distance(value, 0) < FAINT]  # Labels are exact.
+        for value in set(self.values) - set(shades):
+            chosen |= _equal(colours if isinstance(value, tuple) or not drawing.paletted else numbers, value)
+        if not shades:
             return chosen
         drawn = list(drawing.drawn)
-        wanted = [any(distance(value, one) < FAINT for one in self.values) for value in drawn]
+        wanted = [any(distance(value, one) < FAINT for one in shades) for value in drawn]
         return chosen | np.array(wanted)[drawing.nearest(drawn)]
 
 

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +22,13 @@ from input_pipeline.drawings import (
     Value,
     distance,
     distances,
-    packed,
     read_drawing,
     rgb,
-    tally,
-    unpacked,
 )
 from input_pipeline.errors import UserError, log
 from input_pipeline.foreground import Foreground, ask, values_text
 from input_pipeline.images import note_frames
+from input_pipeline.mask_traits import Traits, are_graded, traits_of, void_in
 
 SAMPLE = 12  # How many masks that show something decide.
 
@@ -82,13 +80,13 @@ class Meaning:
             if len(dark) > 1 or min(map(rgb, objects)) < (0, 0, 0):
                 raise ask(drawing.name, "it has no background of 0", drawing.drawn, _but_commonest(drawing.drawn))
             return drawing.grey() > (0 if objects == [1] else HALF)
-        if (void := _void(drawing)) is not None:
+        if (void := void_in(drawing)) is not None:
             raise ask(drawing.name, _VOID.format(void), drawing.drawn, sorted(set(objects) - {void}, key=rgb))
         if base is None or not objects:
             return np.full(drawing.pixels.shape[:2], base is None)
         if drawing.crisp:
             return drawing.pixels != base if drawing.pixels.ndim == 2 else distances(drawing.pixels, base) > 0
-        if base == 0 and not dark:
+        if base == 0 and not dark and all(isinstance(value, int) for value in objects):
             return drawing.grey() > HALF
         strength = distances(drawing.pixels, base)  # A soft edge is cut half-way up to the faintest class.
         return strength > (strength.max() if len(objects) == 1 else min(distance(v, base) for v in objects)) // 2
@@ -96,8 +94,7 @@ class Meaning:
 
 def read_mask(source: Any) -> np.ndarray:
     """One mask on black, with no dataset to judge it by, as bool (H, W)."""
-    drawing = read_drawing(source)
-    return Meaning().select(drawing)
+    return Meaning().read(source)
 
 
 def folder_meaning(masks: Sequence[Any], where: object, foreground: str | None = None) -> Meaning:
@@ -122,32 +119,20 @@ def decide(masks: Iterable[Callable[[], Any]], where: object, foreground: str | 
     """
     if foreground:
         return _chosen(Foreground.parse(foreground), masks, where)
-    sample: list[_Look] = []
+    sample: list[Traits] = []
     shown = black = 0
     for source, drawing in _drawings(masks):
-        sample.append(look := _look(drawing, is_array(source), "bool" in str(getattr(source, "dtype", ""))))
-        shown, black = shown + (len(look.shares) > 1), black + (list(look.shares) == [0])
+        sample.append(mask := traits_of(drawing, is_array(source), "bool" in str(getattr(source, "dtype", ""))))
+        shown, black = shown + (len(mask.shares) > 1), black + (list(mask.shares) == [0])
         if shown == SAMPLE or black == _MOST_BLACK:
             break
     return _judged(sample, where)
 
 
-class _Look(NamedTuple):
-    """What is kept of a sampled mask."""
-
-    shares: dict[Value, float]  # Of all pixels.
-    frame: dict[Value, float]  # Of the pixels along its four sides.
-    dark: set[Value]
-    void: Value | None
-    outline: Value | None
-    fault: str | None
-    in_memory: bool
-
-
-def _judged(sample: list[_Look], where: object) -> Meaning:
-    shown = [look for look in sample if len(look.shares) > 1]
-    shares = _mean([look.shares for look in sample])
-    faults = Counter(look.fault for look in sample if look.fault and not look.in_memory)
+def _judged(sample: list[Traits], where: object) -> Meaning:
+    shown = [mask for mask in sample if len(mask.shares) > 1]
+    shares = _mean([mask.shares for mask in sample])
+    faults = Counter(mask.fault for mask in sample if mask.fault and not mask.in_memory)
     for fault, count in faults.items():
         if 2 * count > len(shown):
             raise ask(where, fault, shares, f"{HALF + 1}-255" if shown else "1-255")
@@ -155,36 +140,36 @@ def _judged(sample: list[_Look], where: object) -> Meaning:
         return Meaning()
 
     # A true mask may fill its frame, so the fewer there are, the more clearly they must agree.
-    voters = [look for look in sample if len(look.shares) > 1 or 0 in look.shares]
-    frame, clear = _mean([look.frame for look in voters]), 0.5 + 0.4 / math.sqrt(len(voters))
+    voters = [mask for mask in sample if len(mask.shares) > 1 or 0 in mask.shares]
+    frame, clear = _mean([mask.frame for mask in voters]), 0.5 + 0.4 / math.sqrt(len(voters))
     around = max(frame, key=frame.__getitem__)
     within = sorted(set(shares) - {around}, key=rgb)
     background: Value = 0
     if 0 in shares:
-        judged = len(shown) > 3 or not all(look.in_memory for look in shown)  # A loop may score one array at a time.
+        judged = len(shown) > 3 or not all(mask.in_memory for mask in shown)  # A loop may score one array at a time.
         if judged and 1 - frame.get(0, 0) > clear:
             raise ask(where, "black does not seem to be the background", shares, within)
-    elif all(look.dark == {around} for look in shown):
+    elif all(mask.dark == {around} for mask in shown):
         return Meaning()  # Bright on dark, though not on black.
     elif frame[around] > clear and (around == 255 or isinstance(around, tuple)):
         background = around
     else:
         raise ask(where, "there is no background of 0", shares, within)
 
-    layered = [look for look in shown if len(look.shares) > 2]
-    doubts = [(look.void, _VOID) for look in shown if look.void is not None]
-    for value, count in Counter(look.outline for look in layered if look.outline is not None).items():
+    layered = [mask for mask in shown if len(mask.shares) > 2]
+    doubts = [(mask.void, _VOID) for mask in shown if mask.void is not None]
+    for value, count in Counter(mask.outline for mask in layered if mask.outline is not None).items():
         if 2 * count > len(layered) and 2 * count > len(shown) / 2:
             doubts.append((value, "{} outlines the rest, and may be an uncertain border"))
     for value, problem in doubts:
         raise ask(where, problem.format(value), shares, [one for one in within if one not in (value, background)])
-    if _is_graded(shown):
+    if are_graded(shown):
         log.warning(
             "The masks in %s are graded: %s. Taking grey above %d, as the benchmarks do; ::foreground=1-255 takes all.",
             *(where, values_text(shares), HALF),
         )
         return Meaning(graded=True)
-    return Meaning(None, background, any(look.dark - {background} for look in shown if background in look.shares))
+    return Meaning(None, background, any(mask.dark - {background} for mask in shown if background in mask.shares))
 
 
 def _chosen(foreground: Foreground, masks: Iterable[Callable[[], Any]], where: object) -> Meaning:
@@ -209,74 +194,6 @@ def _drawings(masks: Iterable[Callable[[], Any]]) -> Iterator[tuple[Any, Drawing
         yield source, drawing
 
 
-def _look(drawing: Drawing, in_memory: bool, is_boolean: bool) -> _Look:
-    values, pixels = list(drawing.drawn), drawing.pixels
-    sides = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])[None]
-    if drawing.crisp:
-        keys, counts = tally(packed(sides))
-        on_sides = unpacked(keys, sides)
-    else:
-        keys, counts = tally(dataclasses.replace(drawing, pixels=sides).nearest(values))
-        on_sides = [values[key] for key in keys]
-    frame = {0: 1.0} if is_boolean else _shares(dict(zip(on_sides, counts.tolist(), strict=True)))
-    fault, shares = None, _shares(drawing.drawn)
-    if not drawing.crisp:
-        levels = np.bincount(drawing.grey().ravel(), minlength=256)
-        if np.convolve(levels, np.ones(9), "same").max() < 0.25 * levels.sum():
-            fault = "they have continuous tones, as photos do"
-        elif values == [0] and levels[1:].any():
-            fault = "they hold only faint noise, as labels do once saved as JPEG"
-    outline = _outline(drawing, max(frame, key=frame.__getitem__)) if len(values) > 2 else None
-    dark = {value for value in values if drawing.brightness(value) <= HALF}
-    return _Look(shares, frame, dark, _void(drawing), outline, fault, in_memory)
-
-
-def _void(drawing: Drawing) -> Value | None:
-    """The value by which label maps mark pixels to ignore: the type's highest, far from the labels; or a negative."""
-    numbers = sorted(value for value in drawing.drawn if isinstance(value, int) and value != 0)
-    if not numbers or numbers[0] < 0:
-        return numbers[0] if numbers else None
-    top = numbers[-1]
-    is_label = numbers[0] < (top if drawing.paletted or top > 255 else FAINT)
-    return top if top in (255, 65535) and is_label and top - 1 not in numbers and drawing.pixels.ndim == 2 else None
-
-
-def _outline(drawing: Drawing, background: Value) -> Value | None:
-    """The value that lies as a band between the background and all the others, as in a trimap."""
-    if drawing.crisp:
-        keys = packed(drawing.pixels)
-    else:
-        return None
-    changes = [(first[first != second], second[first != second]) for first, second in _neighbours(keys)]
-    first, second = (np.concatenate([change[side] for change in changes]) for side in (0, 1))
-    distinct = tally(keys)[0]
-    value_of = dict(zip(distinct.tolist(), unpacked(distinct, drawing.pixels), strict=True))
-    outside = next((key for key, value in value_of.items() if value == background), None)
-    touching = np.concatenate([first[second == outside], second[first == outside]])
-    if not touching.size:
-        return None
-    candidates, counts = tally(touching)
-    band, outer = candidates[counts.argmax()], counts.max()
-    inner = np.count_nonzero((first == band) | (second == band)) - outer
-    return value_of[int(band)] if 2 * inner > outer and inner > 3 * (touching.size - outer) else None
-
-
-def _neighbours(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(keys[1:], keys[:-1]), (keys[:, 1:], keys[:, :-1])]
-
-
-def _is_graded(shown: list[_Look]) -> bool:
-    """Whether each mask reaches white, and one has fractions k/n of it with gaps, which numbered objects lack."""
-    if not all(255 in look.shares and all(isinstance(value, int) for value in look.shares) for look in shown):
-        return False
-    for look in shown:
-        levels = np.array([value for value in look.shares if value != 0]) / 255
-        fits = (n for n in range(2, 13) if np.abs(levels * n - np.rint(levels * n)).max() <= n / 255)
-        if 4 <= len(levels) < next(fits, 0) and levels.min() < 0.5:
-            return True
-    return False
-
-
 def _is_dark_colour_map(drawing: Drawing, dark: list[Value]) -> bool:
     """Whether it is one bright colour on a dark one, as Matplotlib saves a mask."""
     return len(drawing.drawn) == 2 and len(dark) == 1 and isinstance(dark[0], tuple) and max(dark[0]) <= HALF
@@ -284,11 +201,6 @@ def _is_dark_colour_map(drawing: Drawing, dark: list[Value]) -> bool:
 
 def _but_commonest(counts: Mapping[Value, int]) -> list[Value]:
     return sorted(set(counts) - {max(counts, key=counts.__getitem__)}, key=rgb)
-
-
-def _shares(counts: Mapping[Value, int]) -> dict[Value, float]:
-    total = sum(counts.values())
-    return {value: count / total for value, count in counts.items()}
 
 
 def _mean(shares: list[dict[Value, float]]) -> dict[Value, float]:

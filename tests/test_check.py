@@ -94,6 +94,11 @@ def test_repeats_within_and_between_datasets(tmp_path, capsys):
     assert "one/p2 = two/mirrored (mirrored)" in capsys.readouterr().out
 
 
+def test_repeats_of_known_photos_only():
+    thumbnails = np.stack([thumbnail(np.asarray(photo(seed))) for seed in (0, 0, 1, 2, 2, 1)])
+    assert [repeat[:2] for repeat in find_repeats(thumbnails, known=3)] == [(2, 5)]
+
+
 def test_many_copies_give_linearly_many_pairs():
     found = find_repeats(np.stack([thumbnail(np.asarray(photo(0)))] * 300))
     assert {repeat.second for repeat in found} == set(range(1, 300))

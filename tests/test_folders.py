@@ -1,5 +1,6 @@
 """Listing, pairing, layouts and DATASET strings."""
 
+import logging
 import os
 import random
 import shutil
@@ -14,6 +15,8 @@ from PIL import Image
 from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError
 from input_pipeline.folders import list_images, pair_folders
+from input_pipeline.images import SOFTWARE, write_png
+from input_pipeline.names import unique_names
 
 
 def touch(root, *names):
@@ -74,7 +77,13 @@ def test_pairing_forgives_case_accents_and_one_flat_side(tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    [("i/a.jpg", "i/a.png", "m/a.png"), ("i/x/a.jpg", "i/y/a.jpg", "m/a.png"), ("i/cats/1.jpg", "m/dogs/1.png")],
+    [
+        ("i/a.jpg", "i/a.png", "m/a.png"),
+        ("i/x/a.jpg", "i/y/a.jpg", "m/a.png"),
+        ("i/cats/1.jpg", "m/dogs/1.png"),
+        ("i/cat_1.jpg", "i/cat_2.jpg", "m/dog_1.png", "m/dog_2.png"),
+        ("i/a_1.jpg", "m/a_2.png"),
+    ],
 )
 def test_pairing_never_guesses(tmp_path, names):
     touch(tmp_path, *names)
@@ -98,6 +107,82 @@ def test_usual_layouts(tmp_path, images, masks):
     root = touch(make(tmp_path / "set", images, masks), "Edge/a.png", "GT_Edge/a.png", "GT_Instance/a.png")
     (dataset,) = open_datasets(str(root), "train")
     assert (dataset.name, dataset.keys, dataset.paths) == ("set", ["a", "b"], (root / images, root / masks))
+
+
+@pytest.mark.parametrize(
+    "images, masks",
+    [
+        ("JPEGImages", "SegmentationClass"),
+        ("DUTS-TR-Image", "DUTS-TR-Mask"),
+        ("imagesTr", "labelsTr"),
+        ("img_dir", "ann_dir"),
+        ("Task1_Training_Input", "Task1_Training_GroundTruth"),
+        ("images", "annotations/trimaps"),
+    ],
+)
+def test_other_tools_layouts(tmp_path, images, masks):
+    root = touch(make(tmp_path / "set", images, masks), "ImageSets/a.txt", "Annotations/a.xml", "imagesTs/c.png")
+    if masks == "SegmentationClass":
+        touch(root, "SegmentationObject/a.png")
+    assert summary(root, "train") == summary(root, "test") == {"set": ["a", "b"]}
+
+
+def test_parts_are_told_by_a_word_in_their_names(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "cod_jax")
+    for part in ("TR", "VD", "TE1", "TE2"):
+        make(tmp_path / f"dis/DIS-{part}", "im", "gt")
+        make(tmp_path / "duts", f"DUTS-{part}-Image", f"DUTS-{part}-Mask", [part])
+    picked = [list(summary(tmp_path / "dis", role)) for role in ("train", "val", "test")]
+    assert picked == [["DIS-TR"], ["DIS-VD"], ["DIS-TE1", "DIS-TE2"]]
+    assert "is DIS-TR. Leaving out DIS-TE1, DIS-TE2, DIS-VD." in caplog.text
+    assert summary(tmp_path / "duts", "train") == {"duts": ["TR"]}
+    assert len(summary(tmp_path / "dis", None)) == len(summary(tmp_path / "duts", None)) == 4
+    for name in ("test_tubes", "forest"):
+        make(tmp_path / "mine" / name)
+    assert len(summary(tmp_path / "mine", "train")) == 2
+
+
+@pytest.mark.parametrize(
+    "image, mask",
+    [("{}_0000", "{}"), ("{}_sal_fuse", "{}"), ("pred_{}", "{}"), ("{}", "{}.jpg"), ("{}_img", "{}_label")],
+)
+@pytest.mark.parametrize("stems", [["moth_1"], ["moth_1", "moth_10", "x"]])
+def test_a_part_that_all_names_share_does_not_stop_pairing(tmp_path, image, mask, stems):
+    expected = [(s, tmp_path / f"i/{image.format(s)}.png", tmp_path / f"m/{mask.format(s)}.png") for s in stems]
+    touch(tmp_path, *(path for _, *paths in expected for path in paths))
+    assert pair_folders(tmp_path / "i", tmp_path / "m") == expected
+
+
+def test_our_predictions_are_not_ground_truth_unasked(tmp_path, caplog):
+    make(make(tmp_path, "images", "labels"), "images", "masks")
+    with pytest.raises(UserError, match=r"masks and .*labels could each"):
+        summary(tmp_path)
+    write_png(tmp_path / "masks/b.png", np.zeros((4, 4), np.uint8), {"Software": SOFTWARE})
+    assert open_datasets(str(tmp_path), "train")[0].paths[1].name == "labels"
+    assert "labels as the ground truth, and not" in caplog.text and "masks," in caplog.text
+    shutil.rmtree(tmp_path / "labels")
+    with pytest.raises(UserError, match="cod-jax predicted"):
+        summary(tmp_path)
+    assert list(summary(f"{tmp_path}/images::{tmp_path}/masks").values()) == [["a", "b"]]
+
+
+def test_whatever_is_left_out_is_named(tmp_path, caplog):
+    skipped = ["clip.MOV", "raw.CR3", "sub/new.jxl"]
+    touch(make(tmp_path), "GT/c.png", *(f"Imgs/{name}" for name in ["c.HEIC", "notes.txt", "README", *skipped]))
+    frames = [Image.new("L", (8, 8), level) for level in (0, 255)]
+    frames[0].save(tmp_path / "Imgs/a.jpg", "TIFF", save_all=True, append_images=frames[1:])
+    frames[0].save(tmp_path / "GT/a.png")
+    frames[0].save(tmp_path / "Imgs/download", "JPEG")
+    (dataset,) = open_datasets(str(tmp_path), "test")
+    dataset.load(0)
+    assert dataset.keys == ["a", "b", "c"]
+    assert all(name in caplog.text for name in ("clip.MOV", "raw.CR3", "new.jxl", "download", "a.jpg has 2 frames"))
+    assert "notes.txt" not in caplog.text and "README" not in caplog.text
+
+
+def test_names_are_kept_apart():
+    choices = [["a", "x/a"], ["A", "y/a"], ["a-2"], ["a"], ["a"], ["b"]]
+    assert unique_names(choices, taken=["B"]) == ["x/a", "y/a", "a-2", "a", "a-3", "b-2"]
 
 
 def test_role_picks_a_part(tmp_path, caplog):
@@ -181,6 +266,7 @@ def test_fingerprint_follows_content_and_not_place(tmp_path):
     mask.write_bytes(b"one")
     copy = shutil.copytree(tmp_path / "first", tmp_path / "second", copy_function=shutil.copy)
     assert fingerprint(copy) == fingerprint(tmp_path / "first")
+    assert fingerprint(copy) == "129832292f016aaacda4e41857e93ef96438fdb8ee34b997b8b1d47a09cb630e"  # Runs record it.
     before = mask.stat()
     mask.write_bytes(b"two")
     os.utime(mask, ns=(before.st_atime_ns, before.st_mtime_ns))

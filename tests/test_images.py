@@ -1,15 +1,19 @@
 """Every kind of photo, mask and map file gives the same arrays as its ordinary twin."""
 
+import base64
 import struct
+import warnings
 import zlib
 
 import cv2
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin
 
+from input_pipeline.arrays import detached
+from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError
-from input_pipeline.images import image_size, read_image, read_map, write_png
+from input_pipeline.images import image_size, pixel_count, png_text, read_image, read_map, read_photo, write_png
 from input_pipeline.masks import read_mask
 from input_pipeline.parallel import thread_map
 
@@ -74,13 +78,15 @@ def test_exif_rotation_matches_a_viewer(tmp_path, extension, orientation):
     assert shown.shape[:2] == ((40, 24) if orientation > 4 else (24, 40)) == image_size(path) == read_mask(path).shape
     np.testing.assert_array_equal(read_image(path), shown)
     with Image.open(path) as image:
+        np.testing.assert_array_equal(read_image(detached(image)), shown)
         np.testing.assert_array_equal(read_image(image), shown)
 
 
 def test_photo_arrays():
     for array in (RGB, RGB / 255, (RGB / 255).astype(np.float16), RGB.astype(np.uint16) * 257, np.dstack([RGB, GREY])):
         np.testing.assert_array_equal(read_image(array), RGB)
-    for array in (GREY, GREY[..., None]):
+    np.testing.assert_array_equal(read_image(RGB.transpose(2, 0, 1)), RGB)
+    for array in (GREY, GREY[..., None], GREY[None]):
         np.testing.assert_array_equal(read_image(array), np.dstack([GREY] * 3))
     assert read_image(RGB[:1, :1]).shape == (1, 1, 3)
 
@@ -202,3 +208,91 @@ def test_write_png_round_trips_from_threads(tmp_path):
     assert all(thread_map(round_trip, enumerate([GREY, RGB, np.dstack([RGB, GREY])] * 5)))
     with pytest.raises(UserError, match="nowhere"):
         write_png(tmp_path / "nowhere" / "a.png", GREY)
+
+
+# 96x64, red on the left and blue on the right, with the rotation of a phone held upright.
+HEIC = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAADRpbG9jAAAA"
+    "AERAAAIAAQAAAAABxQABAAAAAAAAAG8AAgAAAAACNAABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAAAAABAABodmMxAAAAABVpbmZl"
+    "AgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADAaXBjbwAAAHhodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH/"
+    "/wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoDCBBZbqSSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNj"
+    "b2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABgAAAAQAAAABBwaXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEFgQIDBIUA"
+    "AAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAJttZGF0AAAAaygBrxOAeSRFyL//9iVH/7c+eH3dNPBLP/njZ9+Jul/4eAe/E3LgIDYicfjDlsEl"
+    "jSHWkwdjgDLonWC9zRObbSvy6mIFhX70sdgf5WQdHxvjxR23q/Wu9oh27yxJ4e8lIEKSXiB9S6auwsqAAAAABkV4aWYAAE1NACoAAAAIAAEBEgAD"
+    "AAAAAQAGAAAAAAAA"
+)
+
+
+def test_heic_is_read_upright_and_once(tmp_path):
+    (path := tmp_path / "IMG_1.HEIC").write_bytes(HEIC)
+    photo = read_image(path)
+    assert photo.shape[:2] == image_size(path) == (96, 64)
+    np.testing.assert_allclose([photo[10, 30], photo[-10, 30]], [(200, 40, 40), (40, 40, 200)], atol=6)
+    with pytest.raises(UserError, match="cut"):
+        read_image(Encoded("cut", HEIC[:-40]))
+
+
+@pytest.mark.parametrize("extension", ["png", "tif"])
+@pytest.mark.parametrize("twin", [GREY, RGB], ids=["grey", "colour"])
+def test_deep_photos_equal_their_8_bit_twin(tmp_path, extension, twin):
+    def through_file(samples):
+        cv2.imwrite(path := str(tmp_path / f"a.{extension}"), samples[..., ::-1] if samples.ndim == 3 else samples)
+        return read_image(path).astype(int)
+
+    deep = twin.astype(np.uint16)
+    for factor in (1, 4, 16, 64, 256):
+        np.testing.assert_array_equal(through_file(deep * factor), read_image(twin))
+    np.testing.assert_array_equal(through_file(deep // 16 * 257), read_image(twin // 16))  # Dark, and left so.
+    for offset in (8000, 32_600, 51_200):  # A thermal camera's narrow band.
+        np.testing.assert_allclose(through_file(deep * 2 + offset), read_image(twin), atol=2)
+
+
+def test_a_stuck_pixel_does_not_flatten_a_thermal_photo():
+    band = np.tile(GREY, (4, 4)).astype(np.uint16) + 30_000
+    band[0, :2] = 0, 65535
+    assert len(np.unique(read_image(band))) > 200
+
+
+def test_float_and_many_band_tiffs(tmp_path):
+    cv2.imwrite(path := str(tmp_path / "a.tif"), RGB[..., ::-1] / np.float32(255), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    np.testing.assert_array_equal(read_image(path), RGB)
+    assert pixel_count(path) == GREY.size
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: 4, 257: 2, 258: (8,) * 5, 259: 1, 262: 1, 273: 0, 277: 5, 278: 2, 279: 40, 338: (0,) * 4})
+    with open(path, "wb") as file:
+        tags.save(file)
+        file.write(bytes(40))
+    with pytest.raises(UserError, match="5 bands") as raised:
+        read_image(path)
+    assert raised.value.paths == (path,)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
+def test_a_jpeg_needs_its_pixels_but_not_its_end_marker(tmp_path, options):
+    data = saved(tmp_path / "a.jpg", RGB, **options).read_bytes()
+    for trailer in (b"", b"\0\0panorama\0\xff\x19" + bytes(40)):
+        np.testing.assert_array_equal(read_image(Encoded("a", data[:-2] + trailer)), read_image(tmp_path / "a.jpg"))
+    for missing in (6, 20, 60, 200):
+        with pytest.raises(UserError, match="damaged"):
+            read_image(Encoded("a", data[:-missing]))
+
+
+def test_a_photo_keeps_its_transparency_profile_and_frame_count(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    write_png(tmp_path / "a.png", np.dstack([RGB, GREY]), {"Software": "é"}, profile)
+    np.testing.assert_equal(tuple(read_photo(tmp_path / "a.png")), (RGB, GREY, profile, 1))
+    assert png_text(tmp_path / "a.png") == {"Software": "é"} and png_text(tmp_path / "missing.png") == {}
+    more = {"save_all": True, "append_images": [Image.fromarray(255 - RGB)]}
+    for extension, frames in {"gif": 2, "tif": 2, "webp": 2, "png": 2, "mpo": 1}.items():
+        assert read_photo(saved(tmp_path / f"b.{extension}", RGB, **more))[1:] == (None, None, frames)
+
+
+@pytest.mark.parametrize("extension", ["png", "jpg", "tif"])
+def test_reading_neither_obeys_nor_changes_pillows_limit(tmp_path, monkeypatch, extension):
+    path = saved(tmp_path / f"a.{extension}", RGB)
+    expected, filters = read_image(path), list(warnings.filters)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert all(np.array_equal(photo, expected) for photo in thread_map(read_image, [path] * 4))
+    assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == (100, filters)
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(path)

@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,6 +97,49 @@ def test_failures_leave_nothing_behind(tmp_path, capsys):
     assert not list(tmp_path.glob("out/set/*"))
 
 
+def test_preparing_keeps_what_the_masks_mean(tmp_path):
+    make(tmp_path / "set", names=["a.jpg"])
+    mask = np.full((20, 30), 255, np.uint8)
+    mask[5:9, 5:9] = 0
+    Image.fromarray(mask).save(tmp_path / "set/GT/a.png")
+    assert main(["prepare", "set", "--out=out"]) == 1
+    for value in (0, 255):
+        assert main(["prepare", f"set::foreground={value}", "--out=out"]) == 0
+        np.testing.assert_array_equal(open_datasets("tfds:set", "test")[0].load(0)[1], mask == value)
+
+
+def test_a_version_that_holds_other_arrays_is_succeeded(tmp_path, monkeypatch):
+    make(tmp_path / "set", names=["a.jpg"])
+    with monkeypatch.context() as patch:
+        patch.setattr(tfds_writing, "_png", lambda array, png=tfds_writing._png: png(array * 0))
+        main(["prepare", "set", "--out=out"])
+    assert main(["prepare", "set", "--out=out"]) == 0
+    assert_twins(*open_datasets("set,tfds:set:2.0.0", "test"))
+
+
+def test_format_1_opens(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "formats/prepared-v1.zip", tmp_path / "out")
+    (train,), (test,) = (open_datasets("tfds:frogs", role) for role in ("train", "test"))
+    assert (train.keys, test.keys) == (["0", "1"], ["0"])
+    assert train.fingerprint() == "23de064f692a6441ffbbce69eff7b3c4b014e4a609ecfe06813567dda0c9b0e9"
+    np.testing.assert_equal(train.load(1), (np.full((6, 8, 3), 45), np.arange(48).reshape(6, 8) > 4))
+
+
+def test_refusals_before_any_work(tmp_path, monkeypatch, capsys):
+    make(tmp_path / "set", names=["a.jpg"])
+    (tmp_path / "out/set/1.0.0").mkdir(parents=True)
+    (tmp_path / "out/set/1.0.0/dataset_info.json").write_text("{}")
+    for out, message in (("out", "not written by cod-jax"), ("file:///nowhere", "URL")):
+        assert main(["prepare", "set", f"--out={out}"]) == 1
+        assert message in capsys.readouterr().err
+    assert main(["prepare", "set", "--out=out", "--overwrite"]) == 0
+    assert (tmp_path / "out/set/1.0.0/dataset_info.json").read_text() == "{}"
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    for command in (["prepare", "set", "--out=new"], ["check", "tfds:set"]):
+        assert main(command) == 1
+        assert "array-record" in capsys.readouterr().err
+
+
 def test_damage_is_named(tmp_path):
     make(tmp_path / "set")
     main(["prepare", "set", "--out=out"])
@@ -170,4 +214,4 @@ def test_mistakes_are_explained(pets, spec, message):
 def test_conversion_is_quiet(pets):
     command = [sys.executable, "-m", "cod_jax", "prepare", f"{pets}::mask=truth/bits", "--out=again"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert all(line.startswith("Converting") for line in result.stderr.splitlines()), result.stderr
+    assert all(line.startswith(("Converting", "In the masks")) for line in result.stderr.splitlines()), result.stderr

@@ -1,0 +1,88 @@
+"""What a sampled mask has to say about its dataset: its values, those along its frame, and any that are in doubt."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from input_pipeline.drawings import FAINT, HALF, Drawing, Value, packed, tally, unpacked
+
+
+class Traits(NamedTuple):
+    """What is kept of a sampled mask."""
+
+    shares: dict[Value, float]  # Of all pixels.
+    frame: dict[Value, float]  # Of the pixels along its four sides.
+    dark: set[Value]
+    void: Value | None
+    outline: Value | None
+    fault: str | None
+    in_memory: bool
+
+
+def traits_of(drawing: Drawing, in_memory: bool, is_boolean: bool) -> Traits:
+    values, pixels = list(drawing.drawn), drawing.pixels
+    sides = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])[None]
+    if drawing.crisp:
+        keys, counts = tally(packed(sides))
+        on_sides = unpacked(keys, sides)
+    else:
+        keys, counts = tally(dataclasses.replace(drawing, pixels=sides).nearest(values))
+        on_sides = [values[key] for key in keys]
+    frame = {0: 1.0} if is_boolean else _shares(dict(zip(on_sides, counts.tolist(), strict=True)))
+    fault, shares = None, _shares(drawing.drawn)
+    if not drawing.crisp:
+        levels = np.bincount(drawing.grey().ravel(), minlength=256)
+        if np.convolve(levels, np.ones(9), "same").max() < 0.25 * levels.sum():
+            fault = "they have continuous tones, as photos do"
+        elif values == [0] and levels[1:].any():
+            fault = "they hold only faint noise, as labels do once saved as JPEG"
+    outline = _outline(drawing, max(frame, key=frame.__getitem__)) if drawing.crisp and len(values) > 2 else None
+    dark = {value for value in values if drawing.brightness(value) <= HALF}
+    return Traits(shares, frame, dark, void_in(drawing), outline, fault, in_memory)
+
+
+def void_in(drawing: Drawing) -> Value | None:
+    """The value by which label maps mark pixels to ignore: the type's highest, far from the labels; or a negative."""
+    numbers = sorted(value for value in drawing.drawn if isinstance(value, int) and value != 0)
+    if not numbers or numbers[0] < 0:
+        return numbers[0] if numbers else None
+    top = numbers[-1]
+    is_label = numbers[0] < (top if drawing.paletted or top > 255 else FAINT)
+    return top if top in (255, 65535) and is_label and top - 1 not in numbers and drawing.pixels.ndim == 2 else None
+
+
+def _outline(drawing: Drawing, background: Value) -> Value | None:
+    """The value that lies as a band between the background and all the others, as in a trimap."""
+    keys = packed(drawing.pixels)
+    neighbours = [(keys[1:], keys[:-1]), (keys[:, 1:], keys[:, :-1])]
+    changes = [(first[first != second], second[first != second]) for first, second in neighbours]
+    first, second = (np.concatenate([change[side] for change in changes]) for side in (0, 1))
+    distinct = tally(keys)[0]
+    value_of = dict(zip(distinct.tolist(), unpacked(distinct, drawing.pixels), strict=True))
+    outside = next((key for key, value in value_of.items() if value == background), None)
+    touching = np.concatenate([first[second == outside], second[first == outside]])
+    if not touching.size:
+        return None
+    candidates, counts = tally(touching)
+    band, outer = candidates[counts.argmax()], counts.max()
+    inner = np.count_nonzero((first == band) | (second == band)) - outer
+    return value_of[int(band)] if 2 * inner > outer and inner > 3 * (touching.size - outer) else None
+
+
+def are_graded(shown: list[Traits]) -> bool:
+    """Whether each mask reaches white, and one has fractions k/n of it with gaps, which numbered objects lack."""
+    if not all(255 in mask.shares and all(isinstance(value, int) for value in mask.shares) for mask in shown):
+        return False
+    for mask in shown:
+        levels = np.array([value for value in mask.shares if value != 0]) / 255
+        fits = (n for n in range(2, 13) if np.abs(levels * n - np.rint(levels * n)).max() <= n / 255)
+        if 4 <= len(levels) < next(fits, 0) and levels.min() < 0.5:
+            return True
+    return False
+
+
+def _shares(counts: Mapping[Value, int]) -> dict[Value, float]:
+    total = sum(counts.values())
+    return {value: count / total for value, count in counts.items()}
