@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from cod_jax.config import load_config
     from cod_jax.inference.evaluation import evaluate
     from cod_jax.inference.loading import load
+    from cod_jax.inference.prediction import predict
     from cod_jax.metrics import score
     from cod_jax.spec import ModelSpec, Predictions
     from cod_jax.training.launch import train
@@ -24,6 +25,7 @@ __all__ = [
     "evaluate",
     "load",
     "load_config",
+    "predict",
     "score",
     "train",
 ]
@@ -38,6 +40,7 @@ _MODULES = {
     "evaluate": "cod_jax.inference.evaluation",
     "load": "cod_jax.inference.loading",
     "load_config": "cod_jax.config",
+    "predict": "cod_jax.inference.prediction",
     "score": "cod_jax.metrics",
     "train": "cod_jax.training.launch",
 }

@@ -15,12 +15,12 @@ import pytest
 import cod_jax
 from cod_jax import cli
 from cod_jax.config import parse_overrides, resolved
-from cod_jax.inference import loading
 from cod_jax.inference.export import write_export
 from cod_jax.report import costs
+from cod_jax.storage import saved_model
 from cod_jax.training import launch
+from cod_jax.training.splits import TrainingData
 from input_pipeline.datasets import open_datasets
-from input_pipeline.splits import TrainingData
 from input_pipeline.synthetic import scene
 from tests import plugin
 from tests.datasets import write_dataset
@@ -35,7 +35,7 @@ NEEDS_MORE = re.compile(r"distributed\.|my_pets|runs/ablation")  # A cluster, so
 def desk(tiny_run, tmp_path, monkeypatch):
     """A working folder with all that the pages name."""
 
-    def train(config, workdir):
+    def train(config, workdir, **options):
         config = resolved(config)
         TrainingData(config.data.train, config.data.val).check_apart(open_datasets(config.data.test, "test"))
         shutil.copytree(tiny_run, workdir, dirs_exist_ok=True)
@@ -51,8 +51,8 @@ def desk(tiny_run, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("quickstart", "me2f"):
         shutil.copytree(tiny_run, tmp_path / "runs" / name)
-    write_export(loading.read_model(tiny_run), tmp_path / ".shipped")
-    monkeypatch.setattr(loading, "SHIPPED_FOLDER", tmp_path / ".shipped")
+    write_export(saved_model.read_model(tiny_run), tmp_path / ".shipped")
+    monkeypatch.setattr(saved_model, "SHIPPED_FOLDER", tmp_path / ".shipped")
     plugin.install(tmp_path, monkeypatch)
     monkeypatch.setattr(launch, "train", train)
     monkeypatch.setattr(costs, "TIMING_SECONDS", 0.01)
