@@ -148,12 +148,13 @@ def test_sigterm_during_a_runs_last_save_stops_the_sweep(tmp_path, monkeypatch, 
     assert [RunFolder(tmp_path / "sweep" / run).steps() for run in RUNS] == [[2], [], [], []]
 
 
-def test_a_run_on_its_own_gpu_knows_the_launch_files_code(tmp_path, monkeypatch):
+def test_a_run_on_its_own_gpu_knows_the_launch_files_code(tmp_path, monkeypatch, capsys):
     file = tmp_path / "own.py"
     file.write_text(OWN_MODEL)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     assert main(["sweep", f"--config={file}", f"--workdir={tmp_path / 'sweep'}", "--per-gpu"]) == 0
     assert RunFolder(tmp_path / "sweep" / "a" / "seed0").record()["config"]["model.name"] == "sweeps_own"
+    assert f"--code={file}" in capsys.readouterr().err
 
 
 def test_each_run_sees_one_gpu(finished, tmp_path, monkeypatch, capsys):

@@ -36,7 +36,7 @@ def network(setting: Setting, case: str) -> dict[str, Any]:
         objective = make_objective(parsed.model, dtype)
         found, _ = objective.network.apply(variables | {"params": params}, batch["image"], True, mutable=True)
         terms = objective.loss(found, {name: batch[name] / np.float32(255) for name in ("mask", "edge")})
-        return sum(term.mean() for term in jax.tree.leaves(terms)), found.mask
+        return jnp.stack([term.mean() for term in jax.tree.leaves(terms)]).sum(), found.mask
 
     return compare(loss, variables["params"], needs_flash=parsed.model == "me2f_dinov2")
 
@@ -46,7 +46,8 @@ def attention(setting: Setting, tokens: int) -> dict[str, Any]:
     *inputs, weights = np.random.default_rng(0).standard_normal((4, 2, tokens, HEADS * HEAD_WIDTH), np.float32)
 
     def attend(inputs: list[jax.Array], dtype: Any) -> jax.Array:
-        return multi_head_attention(*(x.astype(dtype) for x in inputs), HEADS).astype(jnp.float32)
+        query, key, value = (x.astype(dtype) for x in inputs)
+        return multi_head_attention(query, key, value, HEADS).astype(jnp.float32)
 
     def loss(inputs: list[jax.Array], dtype: Any) -> tuple[jax.Array, jax.Array]:
         outputs = attend(inputs, dtype)

@@ -30,7 +30,7 @@ class Results:
     def __init__(self, setting: Setting) -> None:
         self.setting, self._file = setting, Path(setting.workdir, "results.json")
         self._header = {"platform": setting.platform, "reduced": setting.reduced}
-        saved = read_json(self._file) if self._file.exists() else self._header | {"tasks": {}}
+        saved: Any = read_json(self._file) if self._file.exists() else self._header | {"tasks": {}}
         if not self._header.items() <= saved.items():
             raise UserError(f"{self._file} is of another size or platform. Choose a new --workdir.")
         self.by_name: dict[str, dict[str, Any]] = saved["tasks"]

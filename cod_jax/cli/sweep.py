@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from cod_jax.cli.options import add_config_options, positive
+from cod_jax.cli.train import code_option
 from input_pipeline.errors import UserError, log
 
 
@@ -48,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     workdir = args.workdir or str(Path("runs", Path(args.config).stem))
     sweep = Sweep(args.config, workdir, parse_overrides(args.overrides), args.seeds, args.overwrite)
     sweep.write_record()
+    report = f"cod report {shlex.quote(str(sweep.folder))}{code_option(args.config)} --out=report"
 
     def log_progress() -> None:
         log.info("Finished runs: %d of %d.", len(sweep.runs) - len(sweep.unfinished()), len(sweep.runs))
@@ -59,7 +61,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             train_in_turn(runs)
     log_progress()
-    report = f"cod report {shlex.quote(str(sweep.folder))} --out=report"
     if sweep.unfinished():
         log.info("The table is printed once all have finished. For the scores so far: %s", report)
     else:
