@@ -55,6 +55,8 @@ def test_evaluate_equals_predict_then_score(exports, evaluate, options, capsys):
 def test_scores_do_not_depend_on_batch_size_or_devices(model):
     one, four = (cod_jax.evaluate(model, "moths", batch_size=size)["moths"] for size in (1, 4))
     assert one["images"] + one["empty_images"] == 7 and four == pytest.approx(one, abs=1e-4)
+    with pytest.raises(cod_jax.UserError, match="batch_size is 0"):
+        cod_jax.evaluate(model, "moths", batch_size=0)
 
 
 def test_it_says_how_many_photos_the_run_trained_on(tiny_run, project, capsys):

@@ -10,6 +10,7 @@ from PIL import Image
 
 import cod_jax
 from cod_jax import trees
+from cod_jax.backbones import BACKBONES
 from cod_jax.backbones.weights import read_state
 from cod_jax.cli import main
 from cod_jax.config import DATASET_FIELDS, flat_fields, from_saved, resolved
@@ -26,7 +27,8 @@ RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
 
 @pytest.fixture(scope="module")
 def shipped():
-    code = f"from cod_jax.hub import fetch; fetch({RECORD['config']['model.pretrained']!r}, 'model.safetensors', '')"
+    spec = BACKBONES.find(from_saved(RECORD["config"]).model.backbone)
+    code = f"from cod_jax.hub import fetch; fetch({spec.weights!r}, 'model.safetensors', '', {spec.revision!r})"
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("HF_HUB_OFFLINE")
         if subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode:
@@ -69,7 +71,7 @@ def test_an_export_of_it_leaves_the_backbone_to_the_hub(shipped, tmp_path):
 
 
 def test_another_backbone_is_refused(shipped, tmp_path):
-    state = read_state(shipped.config.model.pretrained)
+    state = read_state(shipped.config.model.pretrained, BACKBONES.find(shipped.config.model.backbone).revision)
     write_weights(tmp_path / "other.safetensors", state | {"layernorm.bias": state["layernorm.bias"] + 1})
     with pytest.raises(cod_jax.UserError, match=r"is not the backbone that .*shipped was trained on"):
         cod_jax.load(backbone=tmp_path / "other.safetensors")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
@@ -15,7 +16,7 @@ from cod_jax.inference import inspection
 from cod_jax.inference.batching import BATCHES_IN_FLIGHT, Batcher
 from cod_jax.inference.compiled import CompiledNetwork, default_batch_size
 from cod_jax.inference.forks import HOW_TO_USE_PROCESSES, refuse_forked_process
-from cod_jax.inference.photos import bytes_to_predict, each_image, read_first_frame
+from cod_jax.inference.photos import BYTES_PER_PIXEL, bytes_to_predict, each_image, read_first_frame
 from cod_jax.inference.search import Search
 from cod_jax.spec import find_spec
 from cod_jax.storage.replacing import Origin
@@ -117,7 +118,10 @@ class Model:
         in memory are only those that `thread_map` admits, given the `bytes_of` each.
         """
         refuse_forked_process()
-        batch_size = batch_size or default_batch_size()
+        if batch_size is None:
+            batch_size = default_batch_size()
+        elif batch_size < 1:
+            raise UserError(f"batch_size is {batch_size}, but must be at least 1.")
         batcher = Batcher(functools.partial(self._compiled, edge=edge), batch_size)
         search = Search(self.preprocessing, batcher.logits, flip)
 
@@ -125,7 +129,8 @@ class Model:
             with batcher.working():
                 return work(item, search)
 
-        return thread_map(process, items, bytes_of, waiting=BATCHES_IN_FLIGHT * batch_size)
+        views = BYTES_PER_PIXEL * math.prod(self.preprocessing.shape[:2])  # Its inputs and their logits.
+        return thread_map(process, items, lambda item: bytes_of(item) + views, waiting=BATCHES_IN_FLIGHT * batch_size)
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Preprocessed uint8 (N, H, W, C) inputs -> float32 (N, H, W) logits of the mask, one input at a time."""
