@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from input_pipeline.dataset_types import FolderDataset, digest
-from input_pipeline.decoding import MAX_PIXELS, Encoded, file_bytes, unreadable
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import Pair, Pairing, counted, listed, match_listings, scan
 from input_pipeline.foreground import AmbiguousMasks
+from input_pipeline.image_files import MAX_PIXELS, Encoded, file_bytes, unreadable
 from input_pipeline.images import content_id, image_size, pixel_count, read_map
 from input_pipeline.layouts import Layout
 from input_pipeline.masks import Meaning
@@ -107,7 +107,10 @@ class CocoDataset(AnnotatedDataset):
                 runs += coco.frPyObjects(polygons, height, width)
         mask = np.zeros((height, width), bool, order="F")
         for run in runs:  # One at a time: `merge` trusts runs that `decode` checks.
-            mask |= coco.decode(run).view(bool)
+            one = coco.decode(run) > 0
+            if np.count_nonzero(one) != coco.area(run):  # Runs that end early leave the rest of the memory as it was.
+                raise ValueError("runs that do not fill the photo")
+            mask |= one
         return np.ascontiguousarray(mask)
 
     def _text(self, index: int) -> bytes:
@@ -170,7 +173,7 @@ def _located(entries: list[Any], photos: dict[str, Path], layout: Layout) -> dic
         parts = folded(path.relative_to(layout.images).as_posix()).split("/")
         for start in range(len(parts)):
             by_ending[tuple(parts[start:])].append((start, key))
-    located = defaultdict(list)
+    located: dict[str, list[Any]] = defaultdict(list)
     for entry in entries:
         name = PureWindowsPath(entry["file_name"])
         given = tuple(map(folded, name.parts))

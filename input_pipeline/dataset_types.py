@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from input_pipeline import synthetic
-from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import Pair
+from input_pipeline.image_files import Encoded
 from input_pipeline.images import content_id, note_frames, pixel_count, read_photo
 from input_pipeline.layouts import Layout
 from input_pipeline.masks import Meaning, decide, spread

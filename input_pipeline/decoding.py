@@ -1,27 +1,16 @@
-"""From a file to its upright samples, or to an error that names the file and the cause.
-
-Pillow's size limit, its list of plug-ins and the warning filters belong to the whole process, so none is changed here.
-"""
+"""From a file to its upright samples, with every bit that it holds."""
 
 import contextlib
-import contextvars
-import functools
-import hashlib
 import io
-import os
 import re
-import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from input_pipeline.errors import UserError
+from input_pipeline.image_files import DECODER_ERRORS, File, check_size, explained, opened, unreadable
 
-MAX_PIXELS = 200_000_000
-
-_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # Not a stuffed byte, a restart or padding.
@@ -37,18 +26,6 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-_reading = contextvars.ContextVar("reading", default=False)
-
-
-class Encoded(NamedTuple):
-    """An image file held in memory, and what to call it in errors."""
-
-    name: str
-    data: bytes
-
-
-File = str | os.PathLike[str] | Encoded
-
 
 class Decoded(NamedTuple):
     """A file's first frame. `pixels` is an array where Pillow would lose bits: (H, W) or (H, W, C), in RGB order."""
@@ -61,10 +38,10 @@ class Decoded(NamedTuple):
 
 def decode(source: File | Image.Image) -> Decoded:
     """Reads a file, a NumPy `.npy` file included, by its content. A PIL image is only turned upright."""
-    with _explained(source):
+    with explained(source):
         if isinstance(source, Image.Image):
             return _loaded(source)  # Its owner has chosen a frame.
-        with _file(source) as file:
+        with opened(source) as file:
             if _is_npy(file):
                 return Decoded(_npy(file, source))
             try:
@@ -85,13 +62,13 @@ def decode(source: File | Image.Image) -> Decoded:
 @contextlib.contextmanager
 def header(source: File) -> Iterator[Image.Image]:
     """The image with none of its pixels decoded."""
-    with _explained(source), _file(source) as file:
+    with explained(source), opened(source) as file:
         yield _identified(file)
 
 
 def stored_size(source: File) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
-    with _explained(source), _file(source) as file:
+    with explained(source), opened(source) as file:
         if _is_npy(file):
             version = np.lib.format.read_magic(file)
             read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
@@ -107,7 +84,7 @@ def stored_size(source: File) -> tuple[int, int]:
 
 def loaded_copy(image: Image.Image) -> Image.Image:
     """A copy that reads as the image does now, whatever becomes of its file or its frame."""
-    with _explained(image):
+    with explained(image):
         _load(image)
         copy = image.copy()
     vars(copy).update(format=image.format, filename=getattr(image, "filename", ""))
@@ -121,72 +98,9 @@ def orientation(image: Image.Image) -> int:
     try:
         # The base class's method: the PNG plugin's decodes every pixel, to look for EXIF after them.
         value = Image.Image.getexif(image).get(_TAG.Orientation)
-    except _DECODER_ERRORS:  # Viewers show a photo whose metadata is damaged, unturned.
+    except DECODER_ERRORS:  # Viewers show a photo whose metadata is damaged, unturned.
         return 1
     return value if value in _UPRIGHT else 1
-
-
-def file_bytes(source: File) -> bytes:
-    with _explained(source), _file(source) as file:
-        return file.read()
-
-
-def file_digest(source: File) -> str:
-    with _explained(source), _file(source) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
-
-
-def name_of(source: object, otherwise: str = "the image") -> str:
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return source.name if isinstance(source, Encoded) else getattr(source, "filename", "") or otherwise
-
-
-def unreadable(source: object, reason: str, otherwise: str = "the image") -> UserError:
-    name = name_of(source, otherwise)
-    return UserError(f"Cannot read {name}: {reason}.", *[name] * os.path.isabs(name))
-
-
-def check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise Image.DecompressionBombError(f"it is above the limit of {MAX_PIXELS // 1_000_000} megapixels")
-
-
-@contextlib.contextmanager
-def _explained(source: File | Image.Image) -> Iterator[None]:
-    _install_size_check()
-    before = _reading.set(True)
-    try:
-        yield
-    except UserError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise unreadable(source, f"{error}. Shrink or tile it") from error
-    except UnidentifiedImageError as error:
-        raise unreadable(source, "it is not an image of a known format. Replace or remove it") from error
-    except _DECODER_ERRORS as error:
-        reason = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()}). Replace or remove it"
-        raise unreadable(source, reason) from error
-    finally:
-        _reading.reset(before)
-
-
-def _file(source: File) -> IO[bytes]:
-    return io.BytesIO(source.data) if isinstance(source, Encoded) else open(source, "rb")
-
-
-@functools.cache
-def _install_size_check() -> None:
-    """Gives Pillow our limit while a thread is in this module, and leaves it its own everywhere else.
-
-    Pillow has no limit for one call, and raising `MAX_IMAGE_PIXELS`, even briefly, would raise it for every thread.
-    """
-    pillows = Image._decompression_bomb_check
-
-    def check(size: tuple[int, int], *args: Any, **options: Any) -> None:
-        return check_size(*size) if _reading.get() else pillows(size, *args, **options)
-
-    Image._decompression_bomb_check = check
 
 
 def _identified(file: IO[bytes]) -> Image.Image:
@@ -217,7 +131,7 @@ def _frames(image: Image.Image) -> int:
     """A phone's JPEG carries previews of itself, which do not count."""
     try:
         return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    except (*_DECODER_ERRORS, TypeError, IndexError) as error:
+    except (*DECODER_ERRORS, TypeError, IndexError) as error:
         raise OSError("a frame after the first is broken") from error
 
 
@@ -235,7 +149,7 @@ def _without_end_marker(file: IO[bytes]) -> Decoded | None:
     Given an end marker, the decoder makes up whatever is missing. So the file is also decoded with junk after it:
     if no pixel changes, every pixel came from the file.
     """
-    with contextlib.suppress(*_DECODER_ERRORS):
+    with contextlib.suppress(*DECODER_ERRORS):
         _identified(file)  # Leaves the file at the first scan.
         position = file.tell()
         file.seek(0)
@@ -309,4 +223,4 @@ def _other_tiff(file: IO[bytes], source: File) -> np.ndarray:
 def _turned(samples: np.ndarray, exif_orientation: int) -> np.ndarray:
     if (turn := _UPRIGHT.get(exif_orientation)) is None:
         return samples
-    return np.dstack([Image.fromarray(channel).transpose(turn) for channel in np.moveaxis(samples, -1, 0)])
+    return np.dstack([np.asarray(Image.fromarray(one).transpose(turn)) for one in np.moveaxis(samples, -1, 0)])

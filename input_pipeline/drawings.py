@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from input_pipeline.decoding import name_of, unreadable
-from input_pipeline.images import alpha_or_colour, decoded, has_label_palette, in_mode, to_8_bits
+from input_pipeline.depth import to_8_bits
+from input_pipeline.image_files import name_of, unreadable
+from input_pipeline.images import alpha_or_colour, decoded, has_label_palette, in_mode
 
 FAINT = 32  # Within this distance of a drawn value, a soft mask's pixel is that value with noise.
 HALF = 128  # PySODMetrics and the MATLAB toolbox take `> 128` as foreground.
@@ -147,10 +148,11 @@ def _is_crisp(keys: np.ndarray, values: np.ndarray, counts: np.ndarray, coloured
         return True
     if not coloured and top < 2 * FAINT:  # No edge fits here. Labels fill shapes, while noise changes at every pixel.
         left, right = keys[:, :-1], keys[:, 1:]
-        return 3 * np.count_nonzero((left != right) & (left > 0) & (right > 0)) <= np.count_nonzero(keys)
-    to_white = not coloured and top >= 0.98 * white
-    if to_white:
-        halo = len(values) > 8 and values[-2] > 0.875 * white and 4 * counts[-1] >= between
+        return bool(3 * np.count_nonzero((left != right) & (left > 0) & (right > 0)) <= np.count_nonzero(keys))
+    stands_out = counts[-1] >= min(between / 4, 8 * between / len(values))  # Numbered objects are all of a size.
+    mostly_white = not coloured and top >= 0.98 * white and stands_out
+    if mostly_white:
+        halo = len(values) > 8 and values[-2] > 0.875 * white
         if halo or between < max(4, counts[-1] // 1000):  # Nearly white pixels around white; or a few stray pixels.
             return False
     # A pixel of a soft edge has a darker neighbour and a lighter one. A pixel of noise has no neighbour like itself.
@@ -161,7 +163,7 @@ def _is_crisp(keys: np.ndarray, values: np.ndarray, counts: np.ndarray, coloured
     for row, column in set(np.ndindex(3, 3)) - {(1, 1)}:
         twinned |= around[row : row + height, column : column + width] == levels
     drawn &= twinned & (keys != values[0]) & (keys != top)
-    return np.count_nonzero(drawn) >= (0.95 if to_white else 0.7) * between
+    return bool(np.count_nonzero(drawn) >= (0.95 if mostly_white else 0.7) * between)
 
 
 def _flat_values(pixels: np.ndarray) -> dict[Value, int]:

@@ -14,28 +14,16 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from input_pipeline.arrays import is_array, one_image
-from input_pipeline.decoding import (
-    Decoded,
-    Encoded,
-    File,
-    decode,
-    file_digest,
-    header,
-    name_of,
-    orientation,
-    stored_size,
-    unreadable,
-)
+from input_pipeline.decoding import Decoded, decode, header, orientation, stored_size
+from input_pipeline.depth import exposed, narrowed, to_8_bits
 from input_pipeline.errors import UserError, log
+from input_pipeline.image_files import Encoded, File, file_digest, name_of, unreadable
 
 SOFTWARE = "cod-jax"
 """The `Software` text of the predictions that we write, by which they are told from ground truth."""
 
 Source = File | Image.Image | np.ndarray
 """Any array-like, such as JAX's or PyTorch's, serves as a NumPy array does."""
-
-_SENSOR_BITS = (8, 10, 12, 14, 16)
-_FEW_LEVELS = 32  # A deep photo that would keep fewer grey levels than this is stretched.
 
 
 class Photo(NamedTuple):
@@ -84,7 +72,7 @@ def read_prediction(source: Source) -> Map:
     stored = None
     if isinstance(pixels, np.ndarray):
         stored = pixels if pixels.ndim == 2 else None
-        pixels = to_8_bits(_narrowed(pixels), source)
+        pixels = to_8_bits(narrowed(pixels), source)
         pixels = pixels if pixels.ndim == 2 else Image.fromarray(pixels)
     elif has_label_palette(pixels):
         stored = np.asarray(pixels)
@@ -131,11 +119,10 @@ def write_png(
     array: np.ndarray,
     text: Mapping[str, str] | None = None,
     icc_profile: bytes | None = None,
-    software: str = "",
 ) -> None:
     """Writes uint8 grey, RGB or RGBA. The lightest compression is several times faster than the default."""
     info = PngImagePlugin.PngInfo()
-    for key, value in (text or ({"Software": software} if software else {})).items():
+    for key, value in (text or {}).items():
         info.add_text(key, value)
     try:
         Image.fromarray(array).save(path, format="PNG", compress_level=1, pnginfo=info, icc_profile=icc_profile)
@@ -209,52 +196,11 @@ def has_label_palette(image: Image.Image) -> bool:
     return not colours[0].any() and (not used.any() or np.ptp(used, axis=1).max() >= 32)
 
 
-def _narrowed(array: np.ndarray) -> np.ndarray:
-    """Booleans as 0/255, and plain integers such as `np.where` gives as uint8."""
-    if array.dtype == bool:
-        return array * np.uint8(255)
-    if array.dtype.kind in "iu" and array.dtype.str[1:] not in ("u1", "u2") and 0 <= array.min() <= array.max() <= 255:
-        return array.astype(np.uint8)
-    return array
-
-
-def to_8_bits(array: np.ndarray, source: object) -> np.ndarray:
-    """Scales the whole range of the array's type to 0-255."""
-    if array.dtype == np.uint8:
-        return array
-    is_file = not is_array(source)  # Pillow gives some 16-bit files as int32.
-    if array.dtype.str[1:] == "u2" or (is_file and array.dtype.str[1:] == "i4"):
-        return ((array.clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
-    if array.dtype.kind != "f":
-        raise unreadable(source, f"it is {array.dtype}. Give uint8, uint16, or floats in [0, 1]", "the array")
-    low, high, slack = array.min(), array.max(), 1e-3  # Resizing overshoots by a rounding error.
-    if not (low >= -slack and high <= 1 + slack):
-        raise unreadable(source, f"its floats run from {low:g} to {high:g}. Scale them to [0, 1]", "the array")
-    return np.rint(array * np.float32(255)).astype(np.uint8)
-
-
 def _rgb(pixels: Image.Image | np.ndarray, source: object) -> np.ndarray:
     if isinstance(pixels, Image.Image):
         # Pillow warns when a palette with transparency goes straight to RGB.
         return np.asarray(in_mode(in_mode(pixels, "RGBA") if pixels.mode == "P" else pixels, "RGB"))
     samples = pixels[..., :3] if pixels.ndim == 3 else pixels
     is_deep = samples.dtype.str[1:] == "u2" or (samples.dtype.kind == "i" and not is_array(source))
-    levels = _exposed(samples) if is_deep else to_8_bits(samples, source)
+    levels = exposed(samples) if is_deep else to_8_bits(samples, source)
     return np.dstack([levels] * 3) if levels.ndim == 2 else np.ascontiguousarray(levels)
-
-
-def _exposed(samples: np.ndarray) -> np.ndarray:
-    """A deep photo in 8 bits. Few sensors fill 16: a camera uses the lower 10 to 14, a thermal one a narrow band."""
-    step = max(1, int((samples.size / 250_000) ** 0.5))
-    probe = samples[::step, ::step]
-    least, most = int(samples.min()), int(samples.max())
-    low, high = np.percentile(probe, [0.1, 99.9])  # Without the dead and the stuck pixels.
-    if low == high:
-        low, high = least, most
-    if least >= 0 and most < 1 << 16:
-        widened = not (probe % 257).any() and most >= 257  # It was an 8-bit photo, however dark.
-        shift = 8 if widened else next(bits for bits in _SENSOR_BITS if most < 1 << bits) - 8
-        if widened or shift == 0 or low == high or high - low >= _FEW_LEVELS << shift:
-            return (samples >> shift).astype(np.uint8)
-    scaled = (samples.astype(np.float32) - np.float32(low)) * np.float32(255 / max(high - low, 1))
-    return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)

@@ -30,7 +30,7 @@ def traits_of(drawing: Drawing, in_memory: bool, is_boolean: bool) -> Traits:
     else:
         keys, counts = tally(dataclasses.replace(drawing, pixels=sides).nearest(values))
         on_sides = [values[key] for key in keys]
-    frame = {0: 1.0} if is_boolean else _shares(dict(zip(on_sides, counts.tolist(), strict=True)))
+    frame = _shares({0: 1} if is_boolean else dict(zip(on_sides, counts.tolist(), strict=True)))
     fault, shares = None, _shares(drawing.drawn)
     if not drawing.crisp:
         levels = np.bincount(drawing.grey().ravel(), minlength=256)

@@ -10,8 +10,8 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 
 from input_pipeline.dataset_types import Dataset, digest
-from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError
+from input_pipeline.image_files import Encoded
 from input_pipeline.masks import Meaning
 from input_pipeline.roles import Role, pick_part, role_of
 from input_pipeline.specs import SEPARATOR, TFDS_PREFIX, split_options

@@ -19,8 +19,8 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from input_pipeline.dataset_types import Dataset
-from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError, log
+from input_pipeline.image_files import Encoded
 from input_pipeline.images import is_plain_photo, write_png
 from input_pipeline.parallel import thread_map
 from input_pipeline.roles import role_of

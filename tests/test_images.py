@@ -11,8 +11,8 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin
 
 from input_pipeline.arrays import detached
-from input_pipeline.decoding import Encoded
 from input_pipeline.errors import UserError
+from input_pipeline.image_files import Encoded
 from input_pipeline.images import image_size, pixel_count, png_text, read_image, read_map, read_photo, write_png
 from input_pipeline.masks import read_mask
 from input_pipeline.parallel import thread_map

@@ -70,6 +70,7 @@ ALL_OBJECT = {
     "instance ids": (IDS.astype(np.uint8), IDS > 0),
     "16-bit instance ids": (IDS.astype(np.uint16), IDS > 0),
     "high instance ids": (IDS.astype(np.uint16) * 300, IDS > 0),
+    "touching ids up to 255": ((BOX * np.rint((ROWS // 4 * 24 + COLUMNS // 4) * 255 / 303)).astype(np.uint8), BOX),
     "thin label": (drawn(0, (LINES, 2)), LINES),
     "thin dark class": (drawn(0, (SECOND, 255), (LINES, 90)), SECOND | LINES),
     "palette": (voc(drawn(0, (DISC, 1), (SECOND, 2))), DISC | SECOND),

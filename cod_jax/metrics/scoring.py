@@ -141,7 +141,8 @@ def _pairs(predictions: Any, masks: Any, foreground: str | None) -> tuple[Iterab
         return pairs, total, folder_meaning(masks, where, foreground)
     if foreground:
         return pairs, total, Meaning(Foreground.parse(foreground))
-    first, pixels = [], 0
+    first: list[_Pair] = []
+    pixels = 0
     while len(first) < SAMPLE and pixels < _AHEAD and (pair := next(pairs, None)):
         first.append(pair)
         pixels += pixel_count(pair[2])
@@ -163,7 +164,7 @@ def _images(maps: Any, role: str) -> Iterable[Any]:
 
 
 def _in_order(predictions: Iterable[Any], masks: Iterable[Any]) -> Iterator[_Pair]:
-    missing = object()
+    missing: Any = object()
     pairs = itertools.zip_longest(map(detached, predictions), map(detached, masks), fillvalue=missing)
     for index, (prediction, mask) in enumerate(pairs):
         if prediction is missing or mask is missing:
