@@ -20,13 +20,8 @@ from tests.untrained import write_untrained
 
 
 @pytest.fixture(scope="module")
-def exports(tmp_path_factory):
-    return [write_untrained(tmp_path_factory.mktemp("export"), seed) for seed in (0, 1)]
-
-
-@pytest.fixture(scope="module")
-def model(exports):
-    return cod_jax.load(exports[0])
+def model(tmp_path_factory):
+    return cod_jax.load(write_untrained(tmp_path_factory.mktemp("export")))
 
 
 @pytest.fixture(autouse=True)
@@ -39,13 +34,13 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def evaluate(exports):
-    return lambda *arguments: main(["evaluate", f"--model={exports[0]}", *map(str, arguments)])
+def evaluate(model):
+    return lambda *arguments: main(["evaluate", f"--model={model.source}", *map(str, arguments)])
 
 
 @pytest.mark.parametrize("options", [[], ["--flip", "--size=16x48"]])
-def test_evaluate_equals_predict_then_score(exports, evaluate, options, capsys):
-    assert main(["predict", "moths/Imgs", f"--model={exports[0]}", "--out=out", *options]) == 0
+def test_evaluate_equals_predict_then_score(model, evaluate, options, capsys):
+    assert main(["predict", "moths/Imgs", f"--model={model.source}", "--out=out", *options]) == 0
     assert main(["score", "out", "moths/GT", "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)
     assert evaluate("moths", "--json", *options) == 0
@@ -90,10 +85,11 @@ def test_two_datasets_of_one_name_keep_their_own_sheets(model, project):
 
 
 @pytest.mark.parametrize("change", ["model", "size", "foreign file"])
-def test_other_scores_are_kept_and_that_is_found_before_any_work(evaluate, exports, project, change, monkeypatch):
+def test_other_scores_are_kept_and_that_is_found_before_any_work(evaluate, project, change, monkeypatch):
     assert evaluate("moths", "--save=saved") == 0
     file = project / "saved" / "moths.json"
-    options = {"model": [f"--model={exports[1]}"], "size": ["--size=16x48"]}.get(change, [])
+    other = write_untrained(project / "other", seed=1)
+    options = {"model": [f"--model={other}"], "size": ["--size=16x48"]}.get(change, [])
     if not options:
         file.write_text('{"mine": 1}')
     before = file.read_bytes()
@@ -104,14 +100,14 @@ def test_other_scores_are_kept_and_that_is_found_before_any_work(evaluate, expor
     assert evaluate("moths", "--save=saved", "--overwrite", *options) == 0 and file.read_bytes() != before
 
 
-def test_scores_are_saved_though_nobody_reads_the_output(exports, monkeypatch):
+def test_scores_are_saved_though_nobody_reads_the_output(model, monkeypatch):
     class ClosedPipe(io.StringIO):
         def write(self, text):
             raise EOFError
 
     monkeypatch.setattr(sys, "stdout", ClosedPipe())
     with pytest.raises(EOFError):
-        main(["evaluate", f"--model={exports[0]}", "moths", "--save=saved"])
+        main(["evaluate", f"--model={model.source}", "moths", "--save=saved"])
     assert ScoreSheet.load("saved/moths.json").rows
 
 

@@ -62,7 +62,9 @@ def test_fine_tuning_starts_from_it_and_trains_only_its_decoder(shipped, tmp_pat
     (tmp_path / "shipped").mkdir()
     (tmp_path / "shipped" / EXPORT_RECORD).write_text("{}")  # A namesake must not take its place.
     config = resolved(cod_jax.load_config("finetune", {"data.train": "synthetic:4"}))
-    np.testing.assert_equal(trees.flatten(new_start(Learner(config)).trained), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
+    np.testing.assert_equal(
+        trees.flatten(new_start(Learner(config)).trained), read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS)
+    )
 
 
 def test_an_export_of_it_leaves_the_backbone_to_the_hub(shipped, tmp_path):
