@@ -79,7 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     out, errors = (stream and _Unbreakable(stream) for stream in (sys.stdout, sys.stderr))  # None if closed: `>&-`.
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
-        return _run(_parse(sys.argv[1:] if argv is None else argv))
+        try:
+            return _run(_parse(sys.argv[1:] if argv is None else argv))
+        finally:
+            print(end="", flush=True)  # At exit, nothing would catch the error.
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -88,9 +91,7 @@ def _run(args: argparse.Namespace) -> int:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        status = args.run(args) or 0
-        print(end="", flush=True)
-        return status
+        return args.run(args) or 0
     except (UserError, OSError) as error:
         print(f"cod: {error}", file=sys.stderr)
         return 1
