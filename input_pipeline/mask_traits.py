@@ -17,7 +17,8 @@ class Traits(NamedTuple):
     dark: set[Value]
     void: Value | None
     outline: Value | None
-    fault: str | None
+    continuous: bool  # Whether no level of grey is common, as in a photo.
+    noise: bool  # Whether it is black but for faint noise.
     in_memory: bool
 
 
@@ -31,16 +32,14 @@ def traits_of(drawing: Drawing, in_memory: bool, is_boolean: bool) -> Traits:
         keys, counts = tally(dataclasses.replace(drawing, pixels=sides).nearest(values))
         on_sides = [values[key] for key in keys]
     frame = _shares({0: 1} if is_boolean else dict(zip(on_sides, counts.tolist(), strict=True)))
-    fault, shares = None, _shares(drawing.drawn)
+    continuous = noise = False
     if not drawing.crisp:
         levels = np.bincount(drawing.grey().ravel(), minlength=256)
-        if np.convolve(levels, np.ones(9), "same").max() < 0.25 * levels.sum():
-            fault = "they have continuous tones, as photos do"
-        elif values == [0] and levels[1:].any():
-            fault = "they hold only faint noise, as labels do once saved as JPEG"
+        continuous = bool(np.convolve(levels, np.ones(9), "same").max() < 0.25 * levels.sum())
+        noise = values == [0] and bool(levels[1:].any())
     outline = _outline(drawing, max(frame, key=frame.__getitem__)) if drawing.crisp and len(values) > 2 else None
     dark = {value for value in values if drawing.brightness(value) <= HALF}
-    return Traits(shares, frame, dark, void_in(drawing), outline, fault, in_memory)
+    return Traits(_shares(drawing.drawn), frame, dark, void_in(drawing), outline, continuous, noise, in_memory)
 
 
 def void_in(drawing: Drawing) -> Value | None:

@@ -132,10 +132,11 @@ def decide(masks: Iterable[Callable[[], Any]], where: object, foreground: str | 
 def _judged(sample: list[Traits], where: object) -> Meaning:
     shown = [mask for mask in sample if len(mask.shares) > 1]
     shares = _mean([mask.shares for mask in sample])
-    faults = Counter(mask.fault for mask in sample if mask.fault and not mask.in_memory)
-    for fault, count in faults.items():
-        if 2 * count > len(shown):
-            raise ask(where, fault, shares, f"{HALF + 1}-255" if shown else "1-255")
+    files = [mask for mask in sample if not mask.in_memory]
+    if 2 * sum(mask.continuous for mask in files) > len(shown):
+        raise ask(where, "they have continuous tones, as photos do", shares, f"{HALF + 1}-255")
+    if not shown and any(mask.noise for mask in files):
+        raise ask(where, "they hold only faint noise, as labels do once saved as JPEG", shares, "1-255")
     if not shown:
         return Meaning()
 

@@ -152,6 +152,8 @@ def test_masks_with_no_clear_values_are_refused(tmp_path):
 def test_empty_and_full_masks_do_not_mislead(tmp_path):
     truths = [~DISC, ~NOTHING, DISC, *[NOTHING] * 20, SECOND]
     np.testing.assert_array_equal(read(write(tmp_path / "a", [truth * np.uint8(255) for truth in truths])), truths)
+    noisy = read(write(tmp_path / "noisy", [WHITE, *[(ROWS * COLUMNS % 3).astype(np.uint8)] * 4], "jpg"))
+    np.testing.assert_array_equal(noisy, [DISC, *[NOTHING] * 4])
     with pytest.raises(UserError, match="foreground=0"):
         read(write(tmp_path / "b", [*[drawn(255)] * 30, 255 - WHITE]))
     masks = [drawn(0, (DISC, 100), (SECOND, 200)), drawn(100, (DISC, 200)), drawn(100), *[drawn(0)] * 3]
