@@ -32,9 +32,9 @@ def test_it_restarts_with_huge_pages_only_itself_and_unless_the_user_has_chosen(
     (tmp_path / name).write_text(PROGRAM)
     environment = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
     environment |= {} if own is None else {"GLIBC_TUNABLES": own}
-    command = [sys.executable, tmp_path / name, "a b", "蛙"]
+    command = [sys.executable, tmp_path / name, "train", "a b", "蛙"]
     result = subprocess.run(command, env=environment, input="typed", capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (3, f"{expected} ['a b', '蛙'] typed\n")
+    assert (result.returncode, result.stdout) == (3, f"{expected} ['train', 'a b', '蛙'] typed\n")
 
 
 def test_jax_shares_loaded_weights_and_never_changes_them(tmp_path):

@@ -71,7 +71,7 @@ class TrainState(flax.struct.PyTreeNode):
     def to_host(self) -> tuple[Tree, dict[str, np.ndarray]]:
         """The variables, and the optimiser's state by flat name. Neither depends on how the buffers are packed."""
         state = jax.device_get(self)
-        saved = {}
+        saved: dict[str, np.ndarray] = {}
         for path, leaf in jax.tree.leaves_with_path(state.opt_state):
             prefix, last = _name(path[:-1]), _name(path[-1:])
             arrays = trees.flatten(self.param_packing.unpack({last: leaf})) or {last: leaf}
