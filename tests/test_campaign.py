@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 
 import cv2
 import jax.numpy as jnp
@@ -116,6 +117,24 @@ def test_a_limit_cuts_a_stage_and_the_next_command_goes_on(tmp_path, monkeypatch
     assert second["long"]["attempts"] == 2 and second["long"]["seconds"] > first["long"]["seconds"] >= 2.5
 
 
+def test_a_stage_that_ends_short_of_its_limit_does_not_starve_the_later_ones(tmp_path, monkeypatch):
+    setting, now = Setting(str(tmp_path), "gpu", False), [0.0]
+    setting.data.mkdir()
+
+    def attempt(task, results, end):
+        needed = {"the recipe": 250, "me2f:train, plain": 40, "me2f:train, tuned": 250}.get(task.name, 130)
+        seconds = min(needed, end - now[0])
+        now[0] += seconds
+        results.add(task, seconds, {"result": {}} if seconds == needed else {})
+
+    monkeypatch.setattr(runner, "_attempt", attempt)
+    monkeypatch.setattr(runner, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    stages, results = plan.stages(setting), runner.Results(setting)
+    for _ in range(3):
+        runner.run(stages, results, now[0] + 9 * 60)
+    assert not results.pending(stages[2]) and not results.pending(stages[3])
+
+
 def test_sizes_are_never_mixed(tmp_path, capsys):
     assert main([f"--workdir={tmp_path}", "--platform=cpu"]) == 1
     assert "--reduced" in capsys.readouterr().err
@@ -138,6 +157,6 @@ def test_a_fast_form_with_a_wrong_gradient_is_caught(slope, agrees):
         outputs = jnp.sin(weights.astype(dtype)).astype(jnp.float32)
         return outputs.sum() * (1 if target().platform == "plain" else slope), outputs
 
-    found = numerics.compare(loss, np.linspace(-1, 1, 99, dtype=np.float32))
-    assert [precision["agrees"] for precision in found["precisions"].values()] == [agrees, agrees]
-    assert found["precisions"]["float32"]["errors"] == pytest.approx([0, slope - 1], abs=1e-6)
+    found = {dtype: numerics.compare(loss, np.linspace(-1, 1, 99, dtype=np.float32), dtype) for dtype in plan.DTYPES}
+    assert [precision["agrees"] for precision in found.values()] == [agrees, agrees]
+    assert found["float32"]["errors"] == pytest.approx([0, slope - 1], abs=1e-6)

@@ -1,4 +1,4 @@
-"""Outputs and gradients on the device, in both precisions, against the plain equations in float32 on the CPU."""
+"""Outputs and gradients on the device, in either precision, against the plain equations in float32 on the CPU."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ from benchmarks.seeded import seeded_variables
 from benchmarks.timing.cases import Case
 from benchmarks.timing.jax_side import make_objective
 from cod_jax import runtime
+from cod_jax.compiled_programs import keep_compiled_programs
 from cod_jax.layers.attention import multi_head_attention
 from cod_jax.layers.target import target, tracing_for
 from cod_jax.training.initialization import describe
@@ -26,8 +27,9 @@ Function = Callable[[Any, Any], tuple[jax.Array, jax.Array]]
 """From weights and a compute dtype to a loss and the outputs."""
 
 
-def network(setting: Setting, case: str) -> dict[str, Any]:
+def network(setting: Setting, case: str, dtype: str) -> dict[str, Any]:
     """A network and its loss in training mode, from seeded weights."""
+    keep_compiled_programs()  # The other precision has the same reference, and a task that was cut loses less.
     parsed = Case.parse(case)
     variables = seeded_variables(describe(make_objective(parsed.model, jnp.float32).network, parsed.image_shape)[0])
     batch = parsed.varied_batch()
@@ -38,10 +40,10 @@ def network(setting: Setting, case: str) -> dict[str, Any]:
         terms = objective.loss(found, {name: batch[name] / np.float32(255) for name in ("mask", "edge")})
         return jnp.stack([term.mean() for term in jax.tree.leaves(terms)]).sum(), found.mask
 
-    return compare(loss, variables["params"], needs_flash=parsed.model == "me2f_dinov2")
+    return compare(loss, variables["params"], dtype, needs_flash=parsed.model == "me2f_dinov2")
 
 
-def attention(setting: Setting, tokens: int) -> dict[str, Any]:
+def attention(setting: Setting, tokens: int, dtype: str) -> dict[str, Any]:
     """Alone, and in both its forms: a frozen backbone's, and the one with a gradient, which pads an odd length."""
     *inputs, weights = np.random.default_rng(0).standard_normal((4, 2, tokens, HEADS * HEAD_WIDTH), np.float32)
 
@@ -53,29 +55,27 @@ def attention(setting: Setting, tokens: int) -> dict[str, Any]:
         outputs = attend(inputs, dtype)
         return (outputs * weights).sum(), jnp.stack([outputs, attend(jax.lax.stop_gradient(inputs), dtype)])
 
-    return compare(loss, inputs, needs_flash=True)
+    return compare(loss, inputs, dtype, needs_flash=True)
 
 
-def compare(function: Function, weights: Any, needs_flash: bool = False) -> dict[str, Any]:
+def compare(function: Function, weights: Any, dtype: str, needs_flash: bool = False) -> dict[str, Any]:
     """An error is the norm of the difference over the reference's norm: one for the outputs, one for all gradients."""
 
     def results(dtype: Any) -> Callable[[Any], Any]:
         return lambda weights: jax.grad(function, has_aux=True)(weights, dtype)[::-1]
 
-    rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(np.float32), weights)
     with jax.default_device(jax.devices("cpu")[0]), tracing_for("plain"):
         plain = jax.jit(results(jnp.float32), compiler_options={"xla_backend_optimization_level": 0})
-        reference = jax.device_get(plain(weights))
-        rounding = _errors(plain(rounded), reference)
+        reference, limits = jax.device_get(plain(weights)), list(FLOAT32_LIMITS)
+        if dtype == "bfloat16":
+            rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(np.float32), weights)
+            limits = [BFLOAT16_FACTOR * error for error in _errors(plain(rounded), reference)]
 
-    precisions = {}
-    for dtype, limits in {"bfloat16": [BFLOAT16_FACTOR * e for e in rounding], "float32": FLOAT32_LIMITS}.items():
-        compiled = runtime.jit(results(jnp.dtype(dtype)), dtype).lower(weights).compile()
-        errors, has_flash = _errors(compiled(weights), reference), "__cudnn$fmha" in compiled.as_text()
-        lacks_flash = needs_flash and dtype == "bfloat16" and target().has_flash_attention and not has_flash
-        agrees = all(error <= limit for error, limit in zip(errors, limits, strict=True)) and not lacks_flash
-        precisions[dtype] = {"errors": errors, "limits": limits, "flash_attention": has_flash, "agrees": agrees}
-    return {"precisions": precisions, "agrees": all(found["agrees"] for found in precisions.values())}
+    compiled = runtime.jit(results(jnp.dtype(dtype)), dtype).lower(weights).compile()
+    errors, has_flash = _errors(compiled(weights), reference), "__cudnn$fmha" in compiled.as_text()
+    lacks_flash = needs_flash and dtype == "bfloat16" and target().has_flash_attention and not has_flash
+    agrees = all(error <= limit for error, limit in zip(errors, limits, strict=True)) and not lacks_flash
+    return {"errors": errors, "limits": limits, "flash_attention": has_flash, "agrees": agrees}
 
 
 def _errors(found: Any, reference: Any) -> list[float]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from input_pipeline.errors import UserError, log
 
 PACKAGES, DATA = "packages", "data"
-PART_BYTES = 52 * 2**20  # A part, the packages and a checkout together stay under 64 MiB.
+PART_BYTES = 48 * 2**20  # A part, the packages and a checkout together stay under 64 MiB.
 
 _NAME = re.compile(rf"({PACKAGES}|{DATA})-([0-9a-f]{{16}})-\d+-of-(\d+)\.part")
 _DIGEST_FILE = ".digest"

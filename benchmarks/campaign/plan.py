@@ -9,6 +9,8 @@ from benchmarks.campaign.parts import DATA
 CONVOLUTIONS_IN_GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION"
 """It makes the step one CUDA graph. XLA leaves it off, because some convolutions cannot be captured."""
 
+DTYPES = ("bfloat16", "float32")
+
 # XLA's own values for those of our options that are not simply on or off.
 _XLA_DEFAULTS = {"xla_gpu_autotune_level": 4}
 _REDUCED_RECIPE = {"image_size": 64, "epochs": 1, "model.width": 16, "optimizer.learning_rate": 1e-3, "log_every": 5}
@@ -79,8 +81,10 @@ def stages(setting: Setting) -> list[Stage]:
         trained, inferred = "me2f:train", ["me2f:infer:32", "me2f:infer:1", "me2f_dinov2:infer:32"]
         fields, curve_steps, input_size = {}, 400, 416
 
-    agreement = [_task(f"attention over {tokens} tokens", "numerics:attention", tokens=tokens)]
-    agreement += [_task(case, "numerics:network", case=case) for case in checked]
+    agreement = []
+    for dtype in DTYPES:  # Each result is saved after one compilation, and the default precision's come first.
+        agreement += [_task(f"attention on {tokens} tokens, {dtype}", "numerics:attention", tokens=tokens, dtype=dtype)]
+        agreement += [_task(f"{case}, {dtype}", "numerics:network", case=case, dtype=dtype) for case in checked]
     # A CPU ignores these flags. It takes the first all the same, which shows that they reach the compiler.
     flags = gpu_flags()[: None if setting.platform == "gpu" else 1]
     options = [_task(f"{trained}, ours with {f}", "timings:side", case=trained, kind="ours", flag=f) for f in flags]
@@ -88,7 +92,7 @@ def stages(setting: Setting) -> list[Stage]:
     pipeline = _task("the input pipeline", "timings:pipeline", True, size=input_size)
     curves = [
         _task(f"the loss in {dtype}", "recipe:curve", True, fields=fields, dtype=dtype, steps=curve_steps)
-        for dtype in ("bfloat16", "float32")
+        for dtype in DTYPES
     ]
     inference = _sides(inferred, "ours", "plain")
     return [

@@ -42,12 +42,11 @@ def _markdown(rows: Rows) -> str:
 
 
 def _agreement(results: Sequence[Entry]) -> Rows:
-    rows = [["Case", "Precision", "Outputs' error (limit)", "Gradients' error (limit)", "Flash attention", "Agrees"]]
+    rows = [["Case", "Outputs' error (limit)", "Gradients' error (limit)", "Flash attention", "Agrees"]]
     for result in results:
-        for dtype, found in result["precisions"].items():
-            errors = (f"{e:.1e} ({limit:.1e})" for e, limit in zip(found["errors"], found["limits"], strict=True))
-            flash, agrees = "yes" if found["flash_attention"] else "no", "yes" if found["agrees"] else "**NO**"
-            rows.append([result["name"], dtype, *errors, flash, agrees])
+        errors = (f"{e:.1e} ({limit:.1e})" for e, limit in zip(result["errors"], result["limits"], strict=True))
+        flash, agrees = "yes" if result["flash_attention"] else "no", "yes" if result["agrees"] else "**NO**"
+        rows.append([result["name"], *errors, flash, agrees])
     return rows
 
 

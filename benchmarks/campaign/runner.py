@@ -65,9 +65,11 @@ def run(stages: Sequence[Stage], results: Results, deadline: float) -> None:
     Those that have had their time in earlier commands go last, so that none is starved, and get longer, so that even a
     slow compilation ends.
     """
+    shortest = SHORTEST_SECONDS[results.setting.platform]
 
     def turns(stage: Stage) -> float:
-        return results.seconds(stage) // stage.seconds
+        """A turn mostly ends short of its limit, when what is left is too little to start another task."""
+        return (results.seconds(stage) + shortest) // stage.seconds
 
     with contextlib.suppress(KeyboardInterrupt):
         for stage in sorted(stages, key=turns):
@@ -75,7 +77,7 @@ def run(stages: Sequence[Stage], results: Results, deadline: float) -> None:
             for task in results.pending(stage):
                 if task.needs_data and not results.setting.data.exists():
                     log.info("Stage %d: %s waits for the pack's data.", stage.number, task.name)
-                elif end - time.monotonic() >= SHORTEST_SECONDS[results.setting.platform]:
+                elif end - time.monotonic() >= shortest:
                     log.info("Stage %d: %s.", stage.number, task.name)
                     _attempt(task, results, end)
 
