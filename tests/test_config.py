@@ -10,6 +10,7 @@ import pytest
 from cod_jax import UserError, load_config
 from cod_jax.cli import main
 from cod_jax.config import flat_fields, from_saved, parse_overrides, preprocessing_of, presets, resolved, result_fields
+from cod_jax.config.overrides import override
 from cod_jax.spec import find_spec
 from tests import small_model
 from tests.configs import small
@@ -163,3 +164,13 @@ def test_a_typo_in_a_launch_file_names_the_nearest_field(tmp_path):
 def test_imports_stay_light_and_run_one_way(modules, absent):
     code = f"import sys, {modules}; print(sorted(set({absent.split()}) & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_list_is_overridden_in_the_form_that_its_error_shows(kind):
+    config = load_config("quickstart")
+    with config.unlocked():
+        config.model.sizes = kind([3, 3])
+    with pytest.raises(UserError, match=r"like \[3, 3\]"):
+        override(config, {"model.sizes": "5"})
+    assert override(config, {"model.sizes": "[5, 7]"}).model.sizes == kind([5, 7])

@@ -5,6 +5,8 @@
 """
 
 import difflib
+import json
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,10 +35,19 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
         try:
             if isinstance(value, str) and kind in (bool, int, float):
                 value = _BOOLEANS[value.lower()] if kind is bool else kind(value)
+            elif isinstance(value, str) and kind is list:
+                value = _sequence(value, like=operator.attrgetter(name)(config))
             config.update_from_flattened_dict({name: os.fspath(value) if isinstance(value, os.PathLike) else value})
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{name} must be of type {kind.__name__}, like {fields[name]!r}, not {value!r}.") from None
     return config
+
+
+def _sequence(text: str, like: Sequence[Any]) -> Sequence[Any]:
+    """A JSON list, as the list or tuple that the field holds."""
+    if not isinstance(items := json.loads(text), list):
+        raise TypeError
+    return tuple(items) if isinstance(like, tuple) else items
 
 
 def _suggestion(name: str, names: list[str]) -> str:

@@ -5,12 +5,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cod_jax import runtime
+from cod_jax.aliases import Path
 from cod_jax.layers.modules import ATTENTION
 from cod_jax.layers.target import tracing_for
-from cod_jax.spec import Path
 from cod_jax.trees import Tree
 
 COLLECTIONS = ("params", "batch_stats")
@@ -36,15 +37,20 @@ def random_variables(network: nn.Module, image_shape: tuple[int, ...], seed: int
     """Starting values, as NumPy arrays.
 
     Under `jax.jit` every initialiser would be compiled, and run eagerly so would every layer. Here the images are
-    abstract and all else is eager, so only the initialisers run.
+    abstract and all else is eager, so only the initialisers run. Those within `nn.remat`, `nn.scan` or `nn.jit` are
+    traced all the same, and are compiled.
     """
-    variables = {}
+    flat: dict[Path, Any] = {}
 
-    def trace(images: jax.Array) -> None:
+    def trace(images: jax.Array) -> dict[Path, jax.Array]:
         with jax.ensure_compile_time_eval():
             made = _init(network, jax.random.key(seed), images)
-        variables.update({name: jax.device_get(made.get(name, {})) for name in COLLECTIONS})
+        flat.update(flatten_dict({name: made.get(name, {}) for name in COLLECTIONS}))
+        return {path: value for path, value in flat.items() if isinstance(value, jax.core.Tracer)}
 
     with jax.default_device(runtime.host_device()):
-        jax.eval_shape(trace, _images(image_shape))
-    return variables
+        images = _images(image_shape)
+        traced = jax.jit(trace).trace(images)
+        if traced.out_info:
+            flat.update(traced.lower().compile()(np.zeros(images.shape, images.dtype)))
+    return {name: {} for name in COLLECTIONS} | unflatten_dict(jax.device_get(flat))

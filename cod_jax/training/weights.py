@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from cod_jax import trees
 from cod_jax.aliases import Weights
+from cod_jax.config import flat_fields, from_saved
 from cod_jax.hub import is_hub_name
 from cod_jax.storage import checkpoints
 from cod_jax.storage.run_folder import RunFolder
@@ -53,7 +54,9 @@ def new_start(learner: Learner) -> Start:
     pretrained = learner.spec.pretrained(config, "")
     if unfit := [name for name in trees.misfits(pretrained, shapes) if name in pretrained]:
         raise UserError(f"The pretrained {unfit[0]} does not fit the network.")
-    random = random_variables(learner.network, learner.image_shape, config.seed)
+    # Under remat the initialisers would be traced, and draw other numbers.
+    network = learner.spec.network(from_saved(flat_fields(config) | {"remat": False}), learner.dtype)
+    random = random_variables(network, learner.image_shape, config.seed)
     variables = trees.merge(random, trees.unflatten(pretrained))
     return Start(*learner.split(variables), trees.fingerprint(pretrained) if pretrained else None)
 
