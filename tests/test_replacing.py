@@ -70,6 +70,17 @@ def test_a_picture_that_names_no_model_is_replaced_only_by_its_like(tmp_path):
     assert png_text(path)["cod-jax model"] == "model"
 
 
+@pytest.mark.parametrize("name", ["b.png", "dogs/b.png"])
+def test_pictures_that_name_no_model_are_not_joined_unasked(tmp_path, name):
+    (tmp_path / "dogs").mkdir()
+    write_png(tmp_path / name, square(1), text={"Software": SOFTWARE})
+    with pytest.raises(UserError, match=r"b\.png does not say which model.*--overwrite"):
+        check(tmp_path / "a.png", roots=[tmp_path])
+    write_picture(tmp_path / "a.png", square(1), ORIGIN, overwrite=True)
+    for later in ("a.png", "c.png"):
+        check(tmp_path / later, roots=[tmp_path])
+
+
 def sheet(model="model", content="site A", dataset="test", shift=0, **sources):
     made = score_sheet(square(1, shift), square(1), dataset=dataset)
     made.origin = Origin(model, "", content) if model else None
@@ -127,7 +138,7 @@ def score(tmp_path, monkeypatch):
 def test_score_saves_over_nothing_but_the_same_scores(score, tmp_path, capsys):
     (tmp_path / "run.json").write_text('{"format_version": 1}')
     assert [score("a", "--save=run.json"), score("a", "--save=gs://bucket/x.json")] == [1, 1]
-    assert "run.json was not written by cod" in capsys.readouterr().err
+    assert "run.json is not a file of scores by cod" in capsys.readouterr().err
     assert [score(maps, "--save=x.json") for maps in "aab"] == [0, 0, 1]
     assert ScoreSheet.load("x.json").sources["predictions"] == str(tmp_path / "a")
     assert score("b", "--save=x.json", "--overwrite") == 0

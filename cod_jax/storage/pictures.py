@@ -62,18 +62,24 @@ def check_pictures(
     if overwrite or not planned:
         return
     first = origin_of(next(iter(planned)))
+    staying: dict[Path, Origin | None] = {}
     for path in (path for folder in folders for path in sorted(folder.glob("*")) if is_image_name(path.name)):
         if path in planned:
             check_replaceable(path, lambda path: objection(inspect_picture(path), origin_of(path)), "--out", overwrite)
-        elif (found := read_origin(path)) is None:  # It may be ground truth, and a mask beside it be taken for that.
+        elif found := read_origin(path):
+            staying[path] = found.origin
+        else:  # It may be ground truth, and a mask beside it be taken for that.
             raise refusal(path, FOREIGN, "--out")
-        elif found.origin and not found.origin.has_model_of(first):
-            raise refusal(path, OTHER_MODEL, "--out")
     for folder in {Path(folder) for root in roots for folder, _, _ in os.walk(root)} - folders.keys():
         origins = ((path, found.origin) for path in folder.glob("*.png") if (found := read_origin(path)))
-        for path, origin in itertools.islice(origins, 1):
-            if origin and not origin.has_model_of(first):
-                raise refusal(path, OTHER_MODEL, "--out")
+        staying.update(itertools.islice(origins, 1))
+    # Pictures that name no model count as this one's if it has others here, or is about to show that it made them.
+    is_known_here = any(staying.values()) or any(path.exists() for path in planned)
+    for path, origin in staying.items():
+        if origin and not origin.has_model_of(first):
+            raise refusal(path, OTHER_MODEL, "--out")
+        if not is_known_here:
+            raise refusal(path, "does not say which model made it", "--out")
 
 
 def write_picture(

@@ -150,7 +150,7 @@ def _may_replace(file: Path, content: Content) -> bool:
 
 def _objection(file: Path, origin: Origin | None, new: Content | None = None) -> str:
     found, old = _inspect(file)
-    return objection(found, origin, lambda: new is None or _agree(old, new))
+    return objection(found, origin, lambda: new is None or _agree(old, new)) if found else "is not a file of scores"
 
 
 def _inspect(file: Path) -> tuple[Ours | None, Content]:
