@@ -17,10 +17,10 @@ from input_pipeline.specs import FOREGROUND, SEPARATOR
 _IMAGE_FOLDERS = ("imgs", "image", "images", "img", "im", "jpegimages", "photos", "rgb", "imgdir")
 _MASK_FOLDERS = (
     *("gtobject", "gt", "gts", "masks", "mask", "groundtruth", "labels", "annotations"),
-    *("label", "annotation", "anndir", "trimaps", "segmentationclass", "segmentationobject"),
+    *("label", "annotation", "anndir", "trimaps", "segmentationclass", "segmentationclasspng", "segmentationobject"),
 )
 # Words at either end of a longer name, as in DUTS-TR-Image and imagesTr.
-_IMAGE_WORDS, _MASK_WORDS = "images?|imgs?|input", "masks?|gts?|labels?|ground.?truth|annotations?"
+_IMAGE_WORDS, _MASK_WORDS = "images?|imgs?|input", "masks?|gts?|labels?|ground.?truth|annot(?:ations?)?"
 _MAX_DEPTH = 3  # Enough for an archive unpacked into a folder of its own name; too little to crawl a home folder.
 _NAME_BOTH = f"Name the two folders to use as IMAGES{SEPARATOR}MASKS."
 _NAME_ONE = "Name the subfolder to use."
@@ -126,8 +126,8 @@ def _truth_among(candidates: list[Path]) -> Path | None:
 def _split_inside(layout: Layout, role: Role | None) -> list[Layout]:
     """Handles `Images/Train` and `Images/Test`, beside masks that are split likewise or not at all."""
     children = {child.name: child for child in _subfolders(layout.images)}
-    announced, hinted = all(map(role_of, children)), set(map(hinted_role, children))
-    if not children or not (announced or (None not in hinted and len(hinted) > 1)) or _image_stems(layout.images):
+    announced, hinted = all(map(role_of, children)), set(map(hinted_role, children)) - {None}
+    if not children or not (announced or len(hinted) > 1) or _image_stems(layout.images):
         return [layout]
     masks = {role_of(child.name) or child.name: child for child in _subfolders(layout.masks)}
     parts = {
@@ -140,11 +140,11 @@ def _split_inside(layout: Layout, role: Role | None) -> list[Layout]:
 
 
 def _named_pairs(folder: Path, name: str, role: Role | None) -> list[Layout]:
-    """Folders whose names differ only in the word for what they hold, such as `imagesTr` and `labelsTr`."""
+    """Folders whose names differ only in the word for what they hold, as `imagesTr` and `labelsTr` do."""
     parts, unlabelled = {}, []
     children = _subfolders(folder)
     for images in children:
-        if part := _without(_IMAGE_WORDS, images.name):
+        if part := images.name if role_of(images.name) else _without(_IMAGE_WORDS, images.name):
             candidates = [child for child in children if plain(_without(_MASK_WORDS, child.name)) == plain(part)]
             if masks := _truth_among(candidates):
                 parts[part] = Layout(f"{name}-{part}", images, masks)

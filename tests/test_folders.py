@@ -116,6 +116,9 @@ def test_usual_layouts(tmp_path, images, masks):
         ("DUTS-TR-Image", "DUTS-TR-Mask"),
         ("imagesTr", "labelsTr"),
         ("img_dir", "ann_dir"),
+        ("train", "train_masks"),
+        ("train", "trainannot"),
+        ("JPEGImages", "SegmentationClassPNG"),
         ("Task1_Training_Input", "Task1_Training_GroundTruth"),
         ("images", "annotations/trimaps"),
     ],
@@ -137,6 +140,9 @@ def test_parts_are_told_by_a_word_in_their_names(tmp_path, caplog):
     assert "is DIS-TR. Leaving out DIS-TE1, DIS-TE2, DIS-VD." in caplog.text
     assert summary(tmp_path / "duts", "train") == {"duts": ["TR"]}
     assert len(summary(tmp_path / "dis", None)) == len(summary(tmp_path / "duts", None)) == 4
+    for part in ("train", "test", "extra"):
+        make(tmp_path / "inside", f"images/{part}", f"masks/{part}")
+    assert list(summary(tmp_path / "inside", "train")) == ["inside-extra", "inside-train"]
     for name in ("test_tubes", "forest"):
         make(tmp_path / "mine" / name)
     assert len(summary(tmp_path / "mine", "train")) == 2
