@@ -116,6 +116,10 @@ class Dataset(abc.ABC):
     def fingerprint(self) -> str:
         """A digest of the keys and the content. It does not depend on where the dataset lies."""
 
+    def format_1_fingerprint(self) -> str:
+        """The fingerprint without `::foreground=`, which the masks of a format 1 run may need in order to resume."""
+        return self.fingerprint()
+
     @functools.cached_property
     def _ids(self) -> list[tuple[str, str]]:
         # Sizes and dates would be quicker, but a copy changes dates and an edit can keep both.
@@ -149,11 +153,16 @@ class FolderDataset(Dataset):
         return self._ids_of(index) != self._ids[index]
 
     def fingerprint(self) -> str:
-        pairs = (
+        return digest([*self._pair_digests(), *([f"foreground={self.foreground}".encode()] if self.foreground else [])])
+
+    def format_1_fingerprint(self) -> str:
+        return digest(self._pair_digests())
+
+    def _pair_digests(self) -> Iterable[bytes]:
+        return (
             _joined([hashlib.sha256(os.fsencode(key)).digest(), *map(bytes.fromhex, ids)]).encode()
             for key, ids in zip(self.keys, self._ids, strict=True)
         )
-        return digest([*pairs, *([f"foreground={self.foreground}".encode()] if self.foreground else [])])
 
 
 class SyntheticDataset(Dataset):

@@ -9,6 +9,7 @@ import numpy as np
 
 from input_pipeline.drawings import FAINT, Drawing, Value, distance, rgb
 from input_pipeline.errors import UserError
+from input_pipeline.mask_traits import with_soft_outline
 
 _LISTED = 8
 
@@ -60,7 +61,7 @@ class Foreground:
             chosen |= _equal(colours if isinstance(value, tuple) or not drawing.paletted else numbers, value)
         if not shades:
             return chosen
-        drawn = list(drawing.drawn)
+        drawn = list(with_soft_outline(drawing)[0].drawn)
         wanted = [any(distance(value, one) < FAINT for one in shades) for value in drawn]
         return chosen | np.array(wanted)[drawing.nearest(drawn)]
 
@@ -71,7 +72,7 @@ def ask(where: object, problem: str, shares: Mapping[Value, float], guess: list[
     if not isinstance(guess, str):
         numbers = [value for value in guess if isinstance(value, int)]
         many = len(numbers) > 3 and not coloured
-        guess = f"{min(numbers)}-{max(numbers)}" if many else "+".join(_text(v, coloured) for v in guess[:_LISTED])
+        guess = f"{min(numbers)}-{max(numbers)}" if many else "+".join(value_text(v, coloured) for v in guess[:_LISTED])
     return AmbiguousMasks(
         f"Cannot tell what the object is in {where}: {problem}. Values found: {values_text(shares)}.\n"
         f"Name the object's values after the dataset or the mask folder, as in ::foreground={guess or 1}.",
@@ -83,12 +84,13 @@ def values_text(shares: Mapping[Value, float]) -> str:
     """The commonest values, each with its share of the pixels."""
     coloured, total = any(isinstance(value, tuple) for value in shares), sum(shares.values())
     commonest = sorted(sorted(shares, key=shares.__getitem__, reverse=True)[:_LISTED], key=rgb)
-    text = ", ".join(f"{_text(value, coloured)} ({shares[value] / total:.1%})" for value in commonest)
+    text = ", ".join(f"{value_text(value, coloured)} ({shares[value] / total:.1%})" for value in commonest)
     return text if len(shares) <= _LISTED else f"{text} and {len(shares) - _LISTED:,} more"
 
 
-def _text(value: Value, coloured: bool) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*rgb(value)) if coloured else str(value)
+def value_text(value: Value, coloured: bool = False) -> str:
+    """As the option takes it. Among colours, a grey is written as one too."""
+    return "#{:02x}{:02x}{:02x}".format(*rgb(value)) if coloured or isinstance(value, tuple) else str(value)
 
 
 def _equal(pixels: np.ndarray, value: Value) -> np.ndarray:

@@ -39,7 +39,7 @@ class Map(NamedTuple):
     """A predicted map. Only the other maps of its set can tell whether a 1 is an object, or a probability of 1/255."""
 
     levels: np.ndarray  # uint8 (H, W).
-    ones: np.ndarray | None  # bool (H, W), if the map stores whole numbers, and none above 1.
+    ones: np.ndarray | None  # bool (H, W), if the map stores whole numbers, none above 1, and is not ours.
 
 
 def read_image(source: Source) -> np.ndarray:
@@ -78,7 +78,8 @@ def read_prediction(source: Source) -> Map:
         stored = np.asarray(pixels)
     levels = pixels if isinstance(pixels, np.ndarray) else np.asarray(in_mode(alpha_or_colour(pixels), "L"))
     stored = levels if stored is None else stored
-    return Map(levels, stored > 0 if whole and stored.max() <= 1 else None)
+    is_mask = whole and stored.max() <= 1 and not (isinstance(source, str | os.PathLike) and is_our_picture(source))
+    return Map(levels, stored > 0 if is_mask else None)
 
 
 def image_size(source: File) -> tuple[int, int]:

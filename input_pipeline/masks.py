@@ -26,7 +26,7 @@ from input_pipeline.drawings import (
     rgb,
 )
 from input_pipeline.errors import UserError, log
-from input_pipeline.foreground import Foreground, ask, values_text
+from input_pipeline.foreground import Foreground, ask, value_text, values_text
 from input_pipeline.images import note_frames
 from input_pipeline.mask_traits import Traits, are_graded, traits_of, void_in
 
@@ -49,8 +49,7 @@ class Meaning:
         if self.foreground:
             return f"the object is foreground={self.foreground.text}"
         if self.dark_objects or self.background != 0:
-            name = "0" if self.background == 0 else "#{:02x}{:02x}{:02x}".format(*rgb(self.background))
-            return f"every value but the background, {name}, is the object"
+            return f"every value but the background, {value_text(self.background)}, is the object"
         return f"{'graded levels' if self.graded else 'two levels'}; grey above {HALF} is the object"
 
     @property
@@ -90,11 +89,6 @@ class Meaning:
             return drawing.grey() > HALF
         strength = distances(drawing.pixels, base)  # A soft edge is cut half-way up to the faintest class.
         return strength > (strength.max() if len(objects) == 1 else min(distance(v, base) for v in objects)) // 2
-
-
-def read_mask(source: Any) -> np.ndarray:
-    """One mask on black, with no dataset to judge it by, as bool (H, W)."""
-    return Meaning().read(source)
 
 
 def folder_meaning(masks: Sequence[Any], where: object, foreground: str | None = None) -> Meaning:
@@ -159,11 +153,15 @@ def _judged(sample: list[Traits], where: object) -> Meaning:
 
     layered = [mask for mask in shown if len(mask.shares) > 2]
     doubts = [(mask.void, _VOID) for mask in shown if mask.void is not None]
-    for value, count in Counter(mask.outline for mask in layered if mask.outline is not None).items():
+    outlines = [mask.outline for mask in layered if mask.outline is not None]
+    slack = 1 if all(mask.crisp for mask in layered) else FAINT  # With noise, one value differs from mask to mask.
+    for value in dict.fromkeys(outlines):
+        count = sum(distance(value, other) < slack for other in outlines)
         if 2 * count > len(layered) and 2 * count > len(shown) / 2:
             doubts.append((value, "{} outlines the rest, and may be an uncertain border"))
     for value, problem in doubts:
-        raise ask(where, problem.format(value), shares, [one for one in within if one not in (value, background)])
+        rest = [one for one in within if one != background and distance(one, value) >= slack]
+        raise ask(where, problem.format(value_text(value)), shares, rest)
     if are_graded(shown):
         log.warning(
             "The masks in %s are graded: %s. Taking grey above %d, as the benchmarks do; ::foreground=1-255 takes all.",

@@ -14,7 +14,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.image_files import Encoded
 from input_pipeline.masks import Meaning
 from input_pipeline.roles import Role, pick_part, role_of
-from input_pipeline.specs import SEPARATOR, TFDS_PREFIX, split_options
+from input_pipeline.specs import FOREGROUND, SEPARATOR, TFDS_PREFIX, split_options
 from input_pipeline.tfds_converting import with_random_access
 from input_pipeline.tfds_storage import MANIFEST_FILE, locate, read_manifest
 
@@ -89,7 +89,13 @@ class TfdsDataset(Dataset):
     def fingerprint(self) -> str:
         if self._source_fingerprint:  # A version never changes, and ArrayRecord's checksums catch damage.
             return self._source_fingerprint
-        return digest([self._reading.encode(), digest(map(self._record, range(len(self)))).encode()])
+        return self._digest(self._reading)
+
+    def format_1_fingerprint(self) -> str:
+        return self._source_fingerprint or self._digest(self._reading.partition(FOREGROUND)[0])
+
+    def _digest(self, reading: str) -> str:
+        return digest([reading.encode(), digest(map(self._record, range(len(self)))).encode()])
 
     def _record(self, index: int) -> bytes:
         position = range(len(self))[index]

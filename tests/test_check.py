@@ -126,7 +126,7 @@ def test_benchmark_counts(name, prefixes, count, folder, expected):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real photos in ../shared/data/cod")
 def test_real_repeats(capsys):
-    _, result = check(capsys, SHARED)
+    _, result = check(capsys, *(SHARED / name for name in ("TrainDataset", "TestDataset", "Repeats")))
     numbers = {frozenset(key.replace("_", "-").rpartition("-")[2] for key in pair) for pair in repeats(result)}
     known = "00280=3594 00295=1340 00324=1311 00557=3183 00617=2060 00925=2880 00156=72 00169=1886 00463=2513"
     assert numbers == {frozenset(pair.split("=")) for pair in known.split()}

@@ -14,7 +14,7 @@ from input_pipeline.arrays import detached
 from input_pipeline.errors import UserError
 from input_pipeline.image_files import Encoded
 from input_pipeline.images import image_size, pixel_count, png_text, read_image, read_map, read_photo, write_png
-from input_pipeline.masks import read_mask
+from input_pipeline.masks import Meaning
 from input_pipeline.parallel import thread_map
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -75,7 +75,9 @@ def test_exif_rotation_matches_a_viewer(tmp_path, extension, orientation):
     path = saved(tmp_path / f"a.{extension}", RGB, exif=exif)
     with Image.open(path) as image:
         shown = np.asarray(ImageOps.exif_transpose(image))
-    assert shown.shape[:2] == ((40, 24) if orientation > 4 else (24, 40)) == image_size(path) == read_mask(path).shape
+    assert (
+        shown.shape[:2] == ((40, 24) if orientation > 4 else (24, 40)) == image_size(path) == Meaning().read(path).shape
+    )
     np.testing.assert_array_equal(read_image(path), shown)
     with Image.open(path) as image:
         np.testing.assert_array_equal(read_image(detached(image)), shown)
@@ -127,31 +129,31 @@ MASKS = {
 @pytest.mark.parametrize("kind", MASKS)
 def test_mask_kinds_give_the_same_foreground(tmp_path, kind):
     for source in (MASKS[kind], saved(tmp_path / "m.png", MASKS[kind])):
-        mask = read_mask(source)
+        mask = Meaning().read(source)
         assert mask.dtype == bool
         np.testing.assert_array_equal(mask, SHAPE)
 
 
 @pytest.mark.parametrize("array", [SHAPE * 1.0, SHAPE * 255.0, SHAPE * 0.8 + 0.1, SHAPE * 1, ONES[..., None]])
 def test_mask_arrays(array):
-    np.testing.assert_array_equal(read_mask(array), SHAPE)
+    np.testing.assert_array_equal(Meaning().read(array), SHAPE)
 
 
 @pytest.mark.parametrize("pixels", [ONES * 255, coloured((255, 0, 0))])
 def test_jpeg_ringing_is_not_foreground(tmp_path, pixels):
     path = saved(tmp_path / "m.jpg", pixels, quality=90, subsampling=0)
     assert read_map(path)[~SHAPE].any()
-    np.testing.assert_array_equal(read_mask(path), SHAPE)
+    np.testing.assert_array_equal(Meaning().read(path), SHAPE)
 
 
 @pytest.mark.parametrize("name", ["m.jpg", "m.png"])
 def test_nearly_black_mask_is_empty(tmp_path, name):
-    assert not read_mask(saved(tmp_path / name, GREY % 4)).any()
+    assert not Meaning().read(saved(tmp_path / name, GREY % 4)).any()
 
 
 @pytest.mark.parametrize("value", [0, 1, 255])
 def test_constant_masks(tmp_path, value):
-    assert (read_mask(saved(tmp_path / "m.png", np.full((3, 3), value, np.uint8))) == (value > 0)).all()
+    assert (Meaning().read(saved(tmp_path / "m.png", np.full((3, 3), value, np.uint8))) == (value > 0)).all()
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "P"])
@@ -159,7 +161,7 @@ def test_grey_levels_agree_with_opencv(tmp_path, mode):
     ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
     path = saved(tmp_path / "m.png", Image.fromarray(ramp).convert(mode))
     reference = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
-    np.testing.assert_array_equal(read_mask(path), reference > 128)
+    np.testing.assert_array_equal(Meaning().read(path), reference > 128)
     np.testing.assert_array_equal(read_map(path), reference)
 
 
@@ -173,7 +175,7 @@ def test_maps_are_rounded_and_never_stretched(tmp_path):
         read_map(floats - 3)
 
 
-@pytest.mark.parametrize("reader", [read_image, read_mask, read_map])
+@pytest.mark.parametrize("reader", [read_image, Meaning().read, read_map])
 def test_bad_files_are_named(tmp_path, reader):
     for name in ("cut.jpg", "cut.png", "cut.webp", "cut.bmp"):
         data = saved(tmp_path / name, RGB).read_bytes()

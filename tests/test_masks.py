@@ -12,8 +12,9 @@ from PIL import Image
 import cod_jax
 from cod_jax.cli import main
 from input_pipeline import drawings
-from input_pipeline.datasets import open_datasets
+from input_pipeline.datasets import find_datasets, open_datasets, paired
 from input_pipeline.errors import UserError
+from input_pipeline.images import SOFTWARE, write_png
 from input_pipeline.masks import SAMPLE
 
 ROWS, COLUMNS = np.mgrid[:72, :96]
@@ -108,6 +109,7 @@ def test_two_levels_are_cut_at_128_however_soft_or_noisy(tmp_path, shape):
 UNCLEAR = {
     "void border": (drawn(0, (DISC, 1), (RING, 255)), "1", DISC),
     "void patch": (drawn(0, (DISC, 1), (SECOND, 255)), "1", DISC),
+    "void of 250": (drawn(0, (DISC, 1), (SECOND, 250)), "1", DISC),
     "16-bit void": (drawn(0, (DISC, 7), (SECOND, 65535), dtype=np.uint16), "7", DISC),
     "palette void border": (voc(drawn(0, (DISC, 1), (RING, 255))), "1", DISC),
     "palette void background": (voc(drawn(255, (DISC, 1))), "1", DISC),
@@ -132,6 +134,21 @@ def test_unclear_masks_are_refused_with_the_option_that_settles_it(tmp_path, kin
         np.testing.assert_array_equal(read(f"{place}::foreground={option}")[0], truth)
     assert cod_jax.score(truth, f"{spec}/masks/000.png::foreground={option}")["iou"] == 1
     assert cod_jax.score(iter([truth]), iter([mask]), foreground=option)["iou"] == 1
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png"])
+@pytest.mark.parametrize("colours", [(0, 255, 128), ((0, 0, 0), (128, 0, 0), (224, 224, 192))], ids=["trimap", "voc"])
+def test_an_outline_is_asked_about_through_noise_and_blur(tmp_path, colours, extension):
+    wide = (np.hypot(ROWS - 30, COLUMNS - 30) < 21) & ~DISC
+    mask = drawn(colours[0], (DISC, colours[1]), (wide, colours[2]))
+    masks = [np.roll(mask, shift, 1) for shift in range(4)]
+    spec = write(
+        tmp_path, masks if extension == "jpg" else [cv2.GaussianBlur(one, (3, 3), 0) for one in masks], extension
+    )
+    with pytest.raises(UserError, match="outlines the rest") as raised:
+        read(spec)
+    found = read(spec + re.search(r"(::foreground=.*)\.", str(raised.value))[1])[0]
+    assert np.count_nonzero(found != DISC) < 0.15 * DISC.sum()
 
 
 def test_an_inverting_lookup_table_is_refused(tmp_path):
@@ -206,6 +223,7 @@ def test_identities_follow_content_and_reading(tmp_path):
     assert one.photo_id(0) == both.photo_id(0)
     assert one.pair_id(0) != both.pair_id(0) and one.fingerprint() != both.fingerprint()
     assert open_datasets(one.spec, "train")[0].fingerprint() == one.fingerprint()
+    assert one.format_1_fingerprint() == paired(*find_datasets(spec, "test"))[0].fingerprint()
     (tmp_path / "a/images/000.png").rename(tmp_path / "a/images/x.png")
     (mask := tmp_path / "a/masks/000.png").rename(mask := mask.with_stem("x"))
     (renamed,) = open_datasets(one.spec, "test")
@@ -222,8 +240,10 @@ def test_predictions_of_zeros_and_ones_are_masks(tmp_path, ones):
     assert cod_jax.score(ones, DISC)["dice"] == cod_jax.score(DISC.astype(int), DISC)["dice"] == 1
 
 
-def test_a_faint_map_stays_faint():
+def test_a_faint_map_stays_faint(tmp_path):
     ones = DISC.astype(np.uint8)
+    write_png(tmp_path / "ours.png", ones, text={"Software": SOFTWARE})
+    assert cod_jax.score(tmp_path / "ours.png", DISC)["dice"] == 0
     assert cod_jax.score(DISC / 255, DISC)["dice"] == cod_jax.score(3 * ones, DISC)["dice"] == 0
     for maps in ([ones, WHITE], [WHITE, ones]):
         assert cod_jax.score(iter(maps), [DISC] * 2) == cod_jax.score([one / 255 for one in maps], [DISC] * 2)

@@ -10,8 +10,8 @@ from input_pipeline.datasets import open_datasets
 from input_pipeline.errors import UserError
 from input_pipeline.folders import match_folders
 from input_pipeline.images import read_image
-from input_pipeline.layouts import SEPARATOR
 from input_pipeline.masks import folder_meaning
+from input_pipeline.specs import SEPARATOR
 
 _Loader = Callable[[str], tuple[np.ndarray | None, np.ndarray]]
 
