@@ -63,7 +63,20 @@ def test_copies_that_only_the_leak_check_finds_stay_on_one_side_too(tmp_path, mo
 
 def test_one_photo_and_its_copies_cannot_be_split(tmp_path):
     with pytest.raises(UserError, match="only one photo, or copies of it"):
-        splits(write_dataset(tmp_path, [scene(0, 0), copy_of(0)]), "0.5")
+        splits(write_dataset(tmp_path, [scene(0, 0)] * 2), "0.5")
+
+
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_frames_of_fixed_cameras_still_give_the_share(tmp_path, cameras):
+    frames = []
+    for index in range(24):
+        image, mask = scene(0, index % cameras)[0], np.zeros((128, 128), bool)
+        mask[40:46, 4 * index : 4 * index + 6] = True
+        frames.append((np.where(mask[..., None], image + 2, image), mask))
+    with TrainingData(str(write_dataset(tmp_path, frames * 2)), "0.125") as data:
+        parts = data.splits(Preprocessing(32), True, 0, untracked)
+        assert len(parts.val) == 6 == len(data.check_tests(parts, [], untracked))
+    assert not ids(parts.val) & ids(parts.train)
 
 
 def test_the_split_follows_content_and_a_new_photo_displaces_at_most_one(tmp_path):

@@ -1,12 +1,11 @@
 """Backbones by name. Each family has a file for its network, and one for its specs and published weights."""
 
+from cod_jax.aliases import BACKBONE
 from cod_jax.backbones.spec import ADAPTER_PREFIX, BackboneSpec
 from cod_jax.registry import Registry
 
 __all__ = ["ADAPTER_PREFIX", "AUTO", "BACKBONE", "BACKBONES", "BackboneSpec"]
 
-BACKBONE = "backbone"
-"""The name of the backbone's module in a network."""
 AUTO = "auto"
 """As a source of weights, it means the backbone's own."""
 
