@@ -126,7 +126,10 @@ def test_benchmark_counts(name, prefixes, count, folder, expected):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real photos in ../shared/data/cod")
 def test_real_repeats(capsys):
-    _, result = check(capsys, *(SHARED / name for name in ("TrainDataset", "TestDataset", "Repeats")))
+    _, result = check(capsys, SHARED)
     numbers = {frozenset(key.replace("_", "-").rpartition("-")[2] for key in pair) for pair in repeats(result)}
     known = "00280=3594 00295=1340 00324=1311 00557=3183 00617=2060 00925=2880 00156=72 00169=1886 00463=2513"
-    assert numbers == {frozenset(pair.split("=")) for pair in known.split()}
+    assert {pair for pair in numbers if len(pair) == 2} == {frozenset(pair.split("=")) for pair in known.split()}
+    sides = [(pair["first"], pair["second"]) for pair in result["near_duplicates"]]
+    resized = {first["key"] for first, second in sides if first["key"] == second["key"]}
+    assert resized == {path.stem for path in SHARED.glob("FullSize/Imgs/*")}

@@ -138,7 +138,7 @@ def score(tmp_path, monkeypatch):
 def test_score_saves_over_nothing_but_the_same_scores(score, tmp_path, capsys):
     (tmp_path / "run.json").write_text('{"format_version": 1}')
     assert [score("a", "--save=run.json"), score("a", "--save=gs://bucket/x.json")] == [1, 1]
-    assert "run.json is not a file of scores by cod" in capsys.readouterr().err
+    assert "run.json is not a file of scores" in capsys.readouterr().err
     assert [score(maps, "--save=x.json") for maps in "aab"] == [0, 0, 1]
     assert ScoreSheet.load("x.json").sources["predictions"] == str(tmp_path / "a")
     assert score("b", "--save=x.json", "--overwrite") == 0

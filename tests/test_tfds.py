@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 from cod_jax.cli import main
 from input_pipeline import tfds_writing
-from input_pipeline.datasets import open_datasets
+from input_pipeline.datasets import find_datasets, open_datasets
 from input_pipeline.errors import UserError
 from input_pipeline.parallel import thread_map
 
@@ -183,6 +183,8 @@ def pets(tmp_path):
 
 def test_any_segmentation_dataset_is_converted_once(pets, tmp_path):
     (dataset,) = open_datasets(f"{pets}::mask=truth/trimap::foreground=1+3", "test")
+    (unexplained,) = find_datasets(f"{pets}::mask=truth/trimap", "test")
+    assert dataset.format_1_fingerprint() == unexplained.fingerprint() != dataset.fingerprint()
     image, mask = dataset.load(1)
     np.testing.assert_array_equal(image, PHOTOS[6])
     np.testing.assert_array_equal(mask, TRIMAPS[6, ..., 0] != 2)
