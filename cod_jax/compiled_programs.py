@@ -4,6 +4,7 @@ JAX's own store writes in place and never replaces a file, so one that a full di
 a warning at every start. It also has no checksum under every compression, and no limit that it can share with ours.
 """
 
+import os
 from pathlib import Path
 
 import jax
@@ -46,6 +47,9 @@ def keep_compiled_programs() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         size_limit()  # A faulty one is refused now, and not in the midst of compiling.
         # XLA keeps its GPU autotuning in this folder. JAX has no public way to name a store for the programs.
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        folder = cache_folder("compiled")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        if not os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK):
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         compilation_cache._cache = ProgramStore(cache_folder())  # type: ignore[assignment]

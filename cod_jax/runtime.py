@@ -77,6 +77,7 @@ def prepare_process() -> None:
     tuning.keep_freed_memory()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
-    shares_tuning = target().platform == "gpu" and jax.process_count() > 1
-    if not shares_tuning:
+    if target().platform == "gpu" and jax.process_count() > 1:
+        jax.config.update("jax_enable_compilation_cache", False)
+    else:
         keep_compiled_programs()

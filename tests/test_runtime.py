@@ -32,13 +32,14 @@ def test_float32_products_are_not_rounded_on_an_accelerator(chosen, dtype):
 @pytest.mark.parametrize(
     ("chosen", "processes", "kept"), [(A100, 1, True), (A100, 2, False), ("tpu", 2, True), ("cpu", 2, True)]
 )
-def test_several_gpu_hosts_use_no_compile_cache_of_ours(chosen, processes, kept, monkeypatch):
+def test_several_gpu_hosts_use_no_compile_cache(chosen, processes, kept, monkeypatch):
     calls = []
     monkeypatch.setattr(jax, "process_count", lambda: processes)
     monkeypatch.setattr(compiled_programs, "keep_compiled_programs", lambda: calls.append(1))
+    monkeypatch.setattr(jax.config, "update", lambda *setting: calls.append(setting))
     with tracing_for(chosen):
         runtime.prepare_process.__wrapped__()
-    assert bool(calls) == kept
+    assert calls == [1 if kept else ("jax_enable_compilation_cache", False)]
 
 
 def test_host_work_goes_to_the_accelerator_when_jax_has_no_cpu(monkeypatch):

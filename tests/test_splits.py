@@ -3,6 +3,8 @@
 import hashlib
 import io
 import logging
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from PIL import Image
 
 from cod_jax.checking.repeats import thumbnail
 from cod_jax.checking.trained_on import find_trained_on
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import holding_out
 from cod_jax.training.splits import FORMAT_1, TrainingData
 from input_pipeline.augmentation import Augmentation
@@ -100,6 +103,15 @@ def test_a_format_1_run_keeps_its_split_crops_and_order():
     np.testing.assert_allclose(brightness, [112.2, 127.2, 100.7, 104.6, 121.9, 150.7, 111.4, 147.0], atol=0.06)
     batch = Batches(parts.train, 32, 2, Augmentation(vertical_flip=True), seed=3)[1]
     assert hashlib.sha256(batch["mask"] > 127).hexdigest()[:12] == "8148ce4e8a89"
+
+
+def test_a_format_1_run_knows_its_masks_when_they_are_given_a_foreground(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "formats" / "run-v1-small_muon.zip", tmp_path)
+    (old,) = (RunFolder(file.parent) for file in tmp_path.rglob("run.json"))
+    folder = write_dataset(tmp_path / "photos", scenes(range(2)))
+    plain, chosen = (TrainingData(f"{folder}{option}", "0.5") for option in ("", "::foreground=255"))
+    assert chosen.fingerprints_for(old) == plain.fingerprints != chosen.fingerprints
+    assert chosen.fingerprints_for(RunFolder(tmp_path / "new")) == chosen.fingerprints
 
 
 def test_images_with_no_object_can_be_left_out(tmp_path, caplog):

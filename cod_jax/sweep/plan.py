@@ -52,21 +52,21 @@ class Sweep:
         self.variants, self.seeds = _read_plan(source, seeds)
         _check_folder(self.folder, overwrite)
         configs = _variant_configs(source, self.variants, overrides)
-        fingerprints = functools.cache(_fingerprints)
+        data, fingerprints = functools.cache(TrainingData), functools.cache(_fingerprints)
         self.runs = [
             SweepRun(
                 variant,
                 source,
                 from_saved(flat_fields(config) | {"seed": seed}),
                 RunFolder(sweep_run(self.folder, variant, seed)),
-                fingerprints(config.data.train, config.data.val, config.data.test),
+                fingerprints(data(config.data.train, config.data.val), config.data.test),
                 overwrite,
             )
             for variant, config in configs.items()
             for seed in self.seeds
         ]
         for run in self.runs:
-            run.check_resumable()
+            run.check_resumable(data(run.config.data.train, run.config.data.val))
         for variant in dict.fromkeys(run.variant for run in self.unfinished()):
             try:
                 Learner(configs[variant]).rehearse()
@@ -146,8 +146,7 @@ def _variant_configs(
     return configs
 
 
-def _fingerprints(train: str, val: str, test: str) -> dict[str, str]:
-    data = TrainingData(train, val)
+def _fingerprints(data: TrainingData, test: str) -> dict[str, str]:
     if not (test_sets := open_datasets(test, "test")):
         raise UserError("A sweep's table holds test scores. Name the test data with --config.data.test=DATASET.")
     return data.fingerprints | {"data.test": cache_key(data.check_apart(test_sets))}

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from cod_jax.config import flat_fields, result_fields
 from cod_jax.storage.run_folder import RunFolder
+from cod_jax.training.splits import TrainingData
 from input_pipeline.errors import UserError, log
 from input_pipeline.storage import cache_key
 
@@ -46,10 +47,9 @@ class SweepRun:
     def mark_finished(self) -> None:
         (self.folder.path / _RECEIPT).write_text(self._receipt())
 
-    def check_resumable(self) -> None:
+    def check_resumable(self, data: TrainingData) -> None:
         self.folder.check_path()
-        trained_on = {name: value for name, value in self.fingerprints.items() if name != "data.test"}
-        self.folder.resume_step(flat_fields(self.config), trained_on, self.overwrite)
+        self.folder.resume_step(flat_fields(self.config), data.fingerprints_for(self.folder), self.overwrite)
 
 
 def train_in_turn(runs: Sequence[SweepRun]) -> None:

@@ -80,7 +80,7 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
     """The quick checks come first, and decoding the photos last."""
     test_sets = open_datasets(config.data.test, "test")
     test_fingerprints = data.check_apart(test_sets)
-    done = run.resume_step(flat_fields(config), data.fingerprints, overwrite)
+    done = run.resume_step(flat_fields(config), data.fingerprints_for(run), overwrite)
     learner = Learner(config)
     start = None if done else new_start(learner)
     split = run.record().get("split", FORMAT_1) if done else None

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
 from cod_jax.checking.trained_on import record_of
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import holding_out
 from cod_jax.training.leaks import report_leaks
 from cod_jax.training.photos import Surveyed, empty_crops, survey
@@ -61,9 +62,17 @@ class TrainingData:
         self._val = open_datasets(val, "val") if self._fraction is None else []
         self._fingerprints = {dataset: dataset.fingerprint() for dataset in self._train + self._val}
         self.names = [dataset.name for dataset in self._train]
-        self.fingerprints = {
-            "data.train": cache_key([self._fingerprints[dataset] for dataset in self._train]),
-            "data.val": cache_key([self._fingerprints[dataset] for dataset in self._val], self._fraction or 0),
+        self.fingerprints = self._by_field(self._fingerprints.__getitem__)
+
+    def fingerprints_for(self, run: RunFolder) -> dict[str, str]:
+        """To compare with those that `run` recorded. Format 1 knew no `::foreground=`, which its masks may now need."""
+        is_format_1 = run.record_file.exists() and run.record()["format_version"] == 1
+        return self._by_field(lambda dataset: dataset.format_1_fingerprint()) if is_format_1 else self.fingerprints
+
+    def _by_field(self, fingerprint: Callable[[Dataset], str]) -> dict[str, str]:
+        return {
+            "data.train": cache_key(list(map(fingerprint, self._train))),
+            "data.val": cache_key(list(map(fingerprint, self._val)), self._fraction or 0),
         }
 
     def __enter__(self) -> Self:
