@@ -74,7 +74,7 @@ def start(case: Case, side: Side, arguments: argparse.Namespace, compilers: int)
         "JAX_NUM_CPU_DEVICES": str(side.devices),
         "TORCHINDUCTOR_COMPILE_THREADS": str(min(MAX_COMPILE_THREADS, max(2, (os.cpu_count() or 1) // compilers))),
     }
-    if side.kind != "plain":
+    if side.kind != "plain" and case.mode == "train" and not gpu:
         defaults["GLIBC_TUNABLES"] = HUGE_PAGES
     if gpu and arguments.together != 1:
         # Left alone, cuDNN's search may take all the free memory as workspace while another side needs some.

@@ -2,16 +2,15 @@
 
 import sys
 
-_RUN_NETWORKS = ("train", "sweep", "predict", "evaluate")
+from cod_jax import tuning
 
 
 def start() -> int:
     """Tunes the process, if the command gains by it, and runs the command."""
-    if sys.argv[1:2] and sys.argv[1] in _RUN_NETWORKS:
-        from cod_jax import tuning
-
+    command = "".join(sys.argv[1:2])
+    if command in ("train", "sweep"):
         tuning.restart_with_huge_pages()
-        tuning.keep_freed_memory()
+    if command in ("train", "sweep", "predict", "evaluate", "export"):
         tuning.collect_garbage_rarely()
     from cod_jax.cli import main
 

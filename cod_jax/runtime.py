@@ -20,11 +20,13 @@ GPU_OPTIONS: dict[str, Any] = {
     # Time cuDNN's algorithms without comparing their outputs, as PyTorch does.
     "xla_gpu_autotune_level": 3,
 }
+# The default order favours concurrency, and keeps far more buffers alive.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def compiler_options() -> dict[str, Any]:
     """For `jax.jit` of a whole network. An option that `XLA_FLAGS` names is left as the user set it."""
-    options = {"gpu": GPU_OPTIONS, "cpu": tuning.cpu_compiler_options()}.get(target().platform, {})
+    options = {"gpu": GPU_OPTIONS, "cpu": _CPU_OPTIONS}.get(target().platform, {})
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
@@ -71,10 +73,9 @@ def warn_of_unused_gpu() -> None:
 
 @functools.cache
 def prepare_process() -> None:
-    """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
+    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
     from cod_jax.compiled_programs import keep_compiled_programs  # The step benchmark does without its packages.
 
-    tuning.keep_freed_memory()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
     if target().platform == "gpu" and jax.process_count() > 1:

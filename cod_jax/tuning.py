@@ -1,16 +1,14 @@
 """The tricks that speed a CPU up, and where each applies. docs/performance.md gives the gain of each, measured alone.
 
-`COD_JAX_WITHOUT=winograd,eigen` switches tricks off by name. This module imports nothing slow.
+`COD_JAX_WITHOUT=winograd,gc` switches tricks off by name. This module imports nothing slow.
 """
 
-import ctypes
+import atexit
+import functools
 import gc
 import glob
 import os
-import platform
 import sys
-import sysconfig
-from typing import Any
 
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
@@ -52,32 +50,34 @@ def restart_with_huge_pages() -> None:
 
 
 def collect_garbage_rarely() -> None:
+    """Importing and tracing make many objects that stay. Searching them for garbage, now and at exit, is slow."""
     if uses("gc"):
-        import atexit
-
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:
-    """Has glibc reuse large blocks. By default it maps and zeroes each step's buffers anew, page by page.
+    """For training without huge pages: glibc reuses large blocks, and does not map and zero each step's anew.
 
     Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
     """
-    if platform.libc_ver()[0] == "glibc" and uses("allocator") and _is_cpu_host():
+    import ctypes
+    import platform
+
+    has_huge_pages = HUGE_PAGES in os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and uses("allocator") and not has_huge_pages and _is_cpu_host():
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(_M_ARENA_MAX, 1)  # glibc ignores this one if many threads have already run.
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
         for threshold in (2**25, 2**31 - 1):  # Older versions refuse the second.
             libc.mallopt(_M_MMAP_THRESHOLD, threshold)
 
 
-def cpu_compiler_options() -> dict[str, Any]:
-    # The default order favours concurrency, and keeps far more buffers alive.
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    if sysconfig.get_platform() == "linux-x86_64" and uses("eigen"):
-        # XLA's default, less convolutions. Here Eigen's run on oneDNN, and are faster than YNNPACK's.
-        options["xla_cpu_experimental_ynn_fusion_type"] = (
-            "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-        )
-    return options
+@functools.cache
+def reuse_small_blocks() -> None:
+    """For scoring: frees one large block, untouched, after which glibc reuses freed blocks up to that size.
+
+    Otherwise it hands each image's temporaries back to the kernel, and takes page faults to get them again.
+    """
+    if uses("small_blocks"):
+        bytes(30 << 20)

@@ -1,5 +1,6 @@
 """How the command starts, and what makes loading quick."""
 
+import fnmatch
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import jax
 import numpy as np
 import pytest
 
+from cod_jax import cli, tuning
+from cod_jax.__main__ import start
 from cod_jax.tuning import HUGE_PAGES
 from cod_jax.weight_files import read_weights, write_weights
 
@@ -45,3 +48,27 @@ def test_jax_shares_loaded_weights_and_never_changes_them(tmp_path):
     assert placed.unsafe_buffer_pointer() == loaded["kernel"].ctypes.data
     jax.jit(lambda x: x + 1, donate_argnums=0)(placed).block_until_ready()
     np.testing.assert_equal(loaded, saved)
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "expected"),
+    [
+        ("train", [], ["restart", "gc"]),
+        ("train", ["/dev/nvidia0"], ["gc"]),
+        ("train", ["/dev/accel0"], ["gc"]),
+        ("predict", [], ["gc"]),
+        ("score", [], []),
+    ],
+)
+def test_a_trick_applies_only_where_it_gains(command, files, expected, monkeypatch):
+    calls = []
+    for name in ("JAX_PLATFORMS", "GLIBC_TUNABLES", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(sys, "argv", ["cod", command])
+    monkeypatch.setattr(sys, "orig_argv", ["python", "cod", command])
+    monkeypatch.setattr(tuning.glob, "glob", lambda pattern: fnmatch.filter(files, pattern))
+    monkeypatch.setattr(os, "execve", lambda *_: calls.append("restart"))
+    monkeypatch.setattr(tuning, "collect_garbage_rarely", lambda: calls.append("gc"))
+    monkeypatch.setattr(cli, "main", lambda: 0)
+    assert start() == 0 and calls == expected

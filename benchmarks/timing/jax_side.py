@@ -64,7 +64,8 @@ def program(
 
 def prepare(case: Case, devices: int) -> Callable[[], Workload]:
     """Puts weights and inputs on the devices. The function returned does all the compiling."""
-    keep_freed_memory()
+    if case.mode == "train":
+        keep_freed_memory()
     jax.config.update("jax_enable_compilation_cache", False)
     if devices > jax.device_count():
         raise ValueError(f"{devices} devices were asked for, and there are {jax.device_count()}.")

@@ -32,4 +32,5 @@ def run(args: argparse.Namespace) -> None:
     differences = export(args.model, out, args.checkpoint, args.backbone, args.half, graphs, args.code, args.overwrite)
     for name, difference in differences.items():
         print(f"{name}: {decimal((out / name).stat().st_size)}; logits within {difference:.2g} of the JAX model's")
-    log.info("Use it with: cod predict %s --out=masks IMAGE_OR_FOLDER", shlex.quote(f"--model={out}"))
+    model = shlex.join([f"--model={out}", *([f"--code={args.code}"] if args.code else [])])
+    log.info("Use it with: cod predict %s --out=masks IMAGE_OR_FOLDER", model)

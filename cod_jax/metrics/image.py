@@ -1,6 +1,5 @@
 """Every score of one prediction against one mask."""
 
-import functools
 import zlib
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from cod_jax.metrics.catalogue import IMAGE_METRICS, MEASURES
 from cod_jax.metrics.histograms import count_levels
 from cod_jax.metrics.thresholds import HALF, threshold_scores
+from cod_jax.tuning import reuse_small_blocks
 from input_pipeline.errors import UserError
 
 
@@ -29,7 +29,7 @@ class ImageScores:
 
 def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> ImageScores:
     """Scores an (H, W) uint8 prediction against an (H, W) boolean mask, at the mask's size. Thread-safe."""
-    _keep_freed_memory()
+    reuse_small_blocks()
     prediction, mask = _checked(prediction, "prediction", np.uint8), _checked(mask, "mask", np.bool_)
     if mask.view(np.uint8).max() > 1:  # Pillow's 1-bit images store True as 255, and OpenCV sees the bytes.
         mask = mask.view(np.uint8) > 0
@@ -47,15 +47,6 @@ def score_image(prediction: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Image
     areas = histograms.object_area / mask.size, predicted / mask.size
     mask_id = f"{zlib.crc32(np.packbits(mask).data, mask.shape[1]):08x}"
     return ImageScores({key: scores[key] for key in IMAGE_METRICS}, curves, *areas, mask.size, resized, mask_id)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Frees one large block, untouched, after which glibc reuses freed blocks up to that size (32 MiB at most).
-
-    Otherwise it hands each image's temporaries back to the kernel, and page faults take a tenth of the time or more.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def _checked(array: NDArray, role: str, dtype: type) -> NDArray:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from cod_jax import runtime
+from cod_jax import runtime, tuning
 from cod_jax.config import resolved
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import distributed
@@ -85,6 +85,7 @@ def _begin(prepared: Preparation, run: RunFolder) -> Start:
 
 
 def _prepare_devices(config: ConfigDict) -> None:
+    tuning.keep_freed_memory()  # Before JAX starts its threads.
     distributed.initialize(config.distributed)
     runtime.prepare_process()
     runtime.warn_of_unused_gpu()
