@@ -1,6 +1,7 @@
 """How networks are compiled and where they run: precision, compiler options, and the cache of compiled programs."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from cod_jax import tuning
-from cod_jax.layers.target import target
+from cod_jax.layers.target import target, tracing_for
 from input_pipeline.errors import UserError, log
 
 GPU_OPTIONS: dict[str, Any] = {
@@ -39,16 +40,24 @@ def compute_dtype(name: str = "auto") -> Any:
     return jnp.dtype(name)
 
 
-def jit(function: Callable[..., Any], dtype: Any, **options: Any) -> Any:
-    """`jax.jit` of a network that computes in `dtype`, with our compiler options.
+def rounds_products(name: str) -> bool:
+    """Whether a network that is not being trained takes bfloat16 products, under the dtype of this name."""
+    return name == "auto" and target().platform == "cpu" and tuning.has_bfloat16_products()
+
+
+def jit(function: Callable[..., Any], dtype: Any, rounded: bool = False, **options: Any) -> Any:
+    """`jax.jit` of a network that computes in `dtype`, with our compiler options, and `rounded` products or not.
 
     Left alone, a GPU rounds the operands of float32 products to TF32, and a TPU to bfloat16.
     """
-    rounds = jnp.dtype(dtype) == jnp.float32 and target().platform in ("gpu", "tpu")
+    is_exact = jnp.dtype(dtype) == jnp.float32 and target().platform in ("gpu", "tpu")
 
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        with jax.default_matmul_precision("highest") if rounds else contextlib.nullcontext():
+        with (
+            jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext(),
+            tracing_for(dataclasses.replace(target(), rounds_products=rounded)),
+        ):
             return function(*args, **kwargs)
 
     return jax.jit(traced, compiler_options=compiler_options(), **options)
@@ -73,9 +82,10 @@ def warn_of_unused_gpu() -> None:
 
 @functools.cache
 def prepare_process() -> None:
-    """Keeps compiled programs between runs, unless the user has chosen a place for them."""
+    """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
     from cod_jax.compiled_programs import keep_compiled_programs  # The step benchmark does without its packages.
 
+    tuning.keep_freed_memory()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
     if target().platform == "gpu" and jax.process_count() > 1:

@@ -56,16 +56,16 @@ def collect_garbage_rarely() -> None:
         atexit.register(gc.freeze)
 
 
-def keep_freed_memory() -> None:
-    """For training without huge pages: glibc reuses large blocks, and does not map and zero each step's anew.
+def keep_freed_memory(despite_huge_pages: bool = False) -> None:
+    """Has glibc reuse large blocks, and not map and zero each step's anew. With huge pages, training gains nothing.
 
     Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
     """
     import ctypes
     import platform
 
-    has_huge_pages = HUGE_PAGES in os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and uses("allocator") and not has_huge_pages and _is_cpu_host():
+    gains = despite_huge_pages or HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and uses("allocator") and gains and _is_cpu_host():
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_ARENA_MAX, 1)  # glibc ignores this one if many threads have already run.
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
@@ -81,3 +81,12 @@ def reuse_small_blocks() -> None:
     """
     if uses("small_blocks"):
         bytes(30 << 20)
+
+
+@functools.cache
+def has_bfloat16_products() -> bool:
+    """Whether the CPU has instructions that multiply bfloat16, as AMD's do from Zen 4 on."""
+    if sys.platform != "linux" or not uses("bfloat16"):
+        return False
+    with open("/proc/cpuinfo") as lines:
+        return "avx512_bf16" in next((line for line in lines if line.startswith("flags")), "").split()

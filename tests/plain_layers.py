@@ -17,8 +17,9 @@ def noise(*shape, seed=0):
 def assert_close(found, expected, tolerance=1e-4):
     """Trees of arrays agree in shape, and in value relative to each array's largest."""
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        assert np.shape(a) == np.shape(b)
-        np.testing.assert_allclose(np.asarray(a, float), b, rtol=0, atol=tolerance * np.abs(b).max(), equal_nan=False)
+        a, b = np.asarray(a).astype(float), np.asarray(b)
+        assert a.shape == b.shape
+        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max(), equal_nan=False)
 
 
 def variables_for(module, *inputs, **options):

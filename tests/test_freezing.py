@@ -89,7 +89,7 @@ def computed(tmp_path, monkeypatch):
             return {(path, path.stat().st_ino) for path in tmp_path.glob("cache/entries/*.features")}
 
         before, weights = files(), {"params": {"gain": np.float32(gain)}}
-        cache_features(Encoder(offset), weights, np.float32, [(parts.train, [0, 1]), (parts.val, [0])])
+        cache_features(Encoder(offset), weights, "float32", [(parts.train, [0, 1]), (parts.val, [0])])
         return len(files() - before)
 
     return count

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cod_jax import layers, trees
+from cod_jax import layers, runtime, trees
+from cod_jax.backbones.parts import Linear
 from cod_jax.backbones.resnet import Res2NetBlock
 from cod_jax.layers import ConvNorm, attention, widening
 from cod_jax.layers.attention import multi_head_attention
@@ -280,3 +281,16 @@ def test_xla_knows_our_compiler_options(backend):
         options = compiler_options()
     assert options
     assert jax.jit(jnp.negative, compiler_options=options)(1.0) == -1
+
+
+@pytest.mark.parametrize("adapter_rank", [0, 2])
+def test_a_dense_layers_rounded_products_keep_a_float32_sum_and_its_adapter(adapter_rank):
+    module, x = Linear(5, adapter_rank), noise(3, 64)
+    variables = jax.tree.map(lambda leaf: noise(*leaf.shape, seed=1), module.init(jax.random.key(0), x))
+    weights = variables["params"]
+    kernel = weights["kernel"] + ((weights["adapter_down"] @ weights["adapter_up"]).T if adapter_rank else 0)
+    expected = x.astype(jnp.bfloat16).astype(float) @ kernel.astype(jnp.bfloat16).astype(float).T + weights["bias"]
+    folded = runtime.jit(lambda: module.apply(variables, x, mutable=[FOLDED])[1], np.float32, rounded=True)()
+    for given in (variables, folded):
+        assert_close(runtime.jit(module.apply, np.float32, rounded=True)(given, x), expected)
+    assert_close(runtime.jit(module.apply, np.float32)(variables, x), x @ kernel.T + weights["bias"])

@@ -13,7 +13,7 @@ DINOV2_FIELDS: dict[str, Any] = {
     "neck_subpatch": True,
     "freeze": "backbone",
 }
-"""The shipped model's network."""
+"""The shipped model's network, less its outline head, which the PyTorch peer lacks."""
 SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 448}
 BATCH = 16
 SIDES = ("ours", "plain", "tuned")

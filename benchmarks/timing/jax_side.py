@@ -49,8 +49,11 @@ def program(
     """The jitted function, its inputs, and where each goes. With `abstract`, folded weights are only shapes."""
     network, batch = objective.network, case.random_batch(mesh.size)
     if case.mode == "infer":
-        prepare = functools.partial(fold, network, image_shape=case.image_shape)
-        predict = runtime.jit(lambda folded, images: network.apply(folded, images, False).mask, objective.dtype)
+        rounded = runtime.rounds_products("auto")
+        prepare = functools.partial(fold, network, image_shape=case.image_shape, rounded=rounded)
+        predict = runtime.jit(
+            lambda folded, images: network.apply(folded, images, False).mask, objective.dtype, rounded
+        )
         folded = jax.eval_shape(jax.disable_jit()(prepare), variables) if abstract else prepare(variables)
         return predict, (folded, batch["image"]), (replicated(mesh), batch_sharding(mesh))
     recipe, config = RECIPES[case.model], types.SimpleNamespace(model=network)
@@ -64,8 +67,7 @@ def program(
 
 def prepare(case: Case, devices: int) -> Callable[[], Workload]:
     """Puts weights and inputs on the devices. The function returned does all the compiling."""
-    if case.mode == "train":
-        keep_freed_memory()
+    keep_freed_memory()
     jax.config.update("jax_enable_compilation_cache", False)
     if devices > jax.device_count():
         raise ValueError(f"{devices} devices were asked for, and there are {jax.device_count()}.")

@@ -60,7 +60,7 @@ def prepare(case: Case, tuned: bool, gpu: bool) -> Callable[[], Workload]:
     train = case.mode == "train"
     if train and case.model == "me2f_dinov2":
         raise ValueError("The DINOv2 peer is for inference only.")
-    if tuned and train:
+    if tuned and not gpu:
         from cod_jax.tuning import keep_freed_memory
 
         keep_freed_memory()

@@ -10,6 +10,8 @@ from jax import Array
 from cod_jax.backbones.depthwise import convolve_depthwise
 from cod_jax.backbones.spec import ADAPTER_PREFIX
 from cod_jax.layers.initializers import kernel_init, parameter, uniform
+from cod_jax.layers.modules import folded
+from cod_jax.layers.target import target
 
 small = functools.partial(uniform, bound=0.035)
 """Starting values with a standard deviation of 0.02."""
@@ -23,13 +25,28 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = parameter(self, "kernel", small, (self.features, x.shape[-1])).astype(x.dtype)
-        y = jnp.inner(x, kernel) + parameter(self, "bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        if target().rounds_products:  # With a bfloat16 result, a CPU would gain nothing.
+            kernel, bias = folded(self, lambda: self._rounded(x.shape[-1]))
+            return jnp.inner(x.astype(jnp.bfloat16), kernel, preferred_element_type=jnp.float32) + bias
+        kernel, bias, *adapter = (weights.astype(x.dtype) for weights in self._weights(x.shape[-1]))
+        y = jnp.inner(x, kernel) + bias
+        return y + x @ adapter[0] @ adapter[1] if adapter else y
+
+    def _weights(self, inputs: int) -> list[Array]:
+        weights = [
+            parameter(self, "kernel", small, (self.features, inputs)),
+            parameter(self, "bias", nn.initializers.zeros, (self.features,)),
+        ]
         if self.adapter_rank:
-            down = parameter(self, f"{ADAPTER_PREFIX}_down", small, (x.shape[-1], self.adapter_rank))
-            up = parameter(self, f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features))
-            y += x @ down.astype(x.dtype) @ up.astype(x.dtype)
-        return y
+            weights += [
+                parameter(self, f"{ADAPTER_PREFIX}_down", small, (inputs, self.adapter_rank)),
+                parameter(self, f"{ADAPTER_PREFIX}_up", nn.initializers.zeros, (self.adapter_rank, self.features)),
+            ]
+        return weights
+
+    def _rounded(self, inputs: int) -> tuple[Array, Array]:
+        kernel, bias, *adapter = self._weights(inputs)
+        return (kernel + (adapter[0] @ adapter[1]).T if adapter else kernel).astype(jnp.bfloat16), bias
 
 
 class Depthwise(nn.Module):

@@ -28,9 +28,10 @@ def default_batch_size() -> int:
 class CompiledNetwork:
     """Compiles for each batch size when it is first used. Several threads may call it at once."""
 
-    def __init__(self, network: nn.Module, variables: Tree, shape: tuple[int, ...], dtype: Any, source: str) -> None:
+    def __init__(self, network: nn.Module, variables: Tree, shape: tuple[int, ...], dtype: str, source: str) -> None:
         self._network, self._variables, self._shape, self._source = network, variables, shape, source
-        self._forward = runtime.jit(self._logits, dtype, static_argnums=2)
+        self.rounded = runtime.rounds_products(dtype)
+        self._forward = runtime.jit(self._logits, runtime.compute_dtype(dtype), self.rounded, static_argnums=2)
         self._placed: dict[int, Tree] = {}
         self._launching = threading.Lock()
 
@@ -38,7 +39,7 @@ class CompiledNetwork:
     def folded(self) -> Tree:
         """The variables, prepared for inference and on the device."""
         try:
-            return fold(self._network, self._variables, self._shape)
+            return fold(self._network, self._variables, self._shape, self.rounded)
         except ScopeParamShapeError as error:
             raise self._wrong_size() from error
 

@@ -16,7 +16,7 @@ from cod_jax.trees import Tree
 Maps = dict[str, jax.Array]
 
 
-def inspector(network: nn.Module, dtype: Any) -> Callable[[Tree, Any], tuple[Maps, Maps]]:
+def inspector(network: nn.Module, dtype: Any, rounded: bool) -> Callable[[Tree, Any], tuple[Maps, Maps]]:
     """A compiled function from variables and images to the logits and the spatial attention gates, each (N, H, W)."""
 
     def inspect(variables: Tree, images: jax.Array) -> tuple[Maps, Maps]:
@@ -26,7 +26,7 @@ def inspector(network: nn.Module, dtype: Any) -> Callable[[Tree, Any], tuple[Map
         size = images.shape[1:3]
         return logits, {n: resize_logits(x.mean(-1, keepdims=True), size) for n, x in gates.items() if x.shape[1] > 1}
 
-    return runtime.jit(inspect, dtype)
+    return runtime.jit(inspect, dtype, rounded)
 
 
 def cost(network: nn.Module, variables: Tree, shape: tuple[int, ...]) -> dict[str, float]:

@@ -46,13 +46,12 @@ def record_attention(module: nn.Module, gate: Array) -> Array:
 
 def folded(module: nn.Module, compute: Callable[[], tuple[Array, Array]]) -> tuple[Array, Array]:
     """A kernel and bias as inference needs them. `compute` runs once per loaded model, not once per batch."""
-    order = kernel_order()
     if module.has_variable(FOLDED, "weights"):
         stored: tuple[Array, Array] = module.get_variable(FOLDED, "weights")
-        return stored[0].transpose(np.argsort(order)), stored[1]
+        return stored[0].transpose(np.argsort(kernel_order(stored[0].ndim))), stored[1]
     kernel, bias = compute()
     if module.is_mutable_collection(FOLDED) and not module.is_initializing():
-        module.put_variable(FOLDED, "weights", (kernel.transpose(order), bias))
+        module.put_variable(FOLDED, "weights", (kernel.transpose(kernel_order(kernel.ndim)), bias))
     return kernel, bias
 
 

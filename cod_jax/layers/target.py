@@ -19,10 +19,12 @@ class Target:
     Attributes:
         platform: "cpu", "gpu", "tpu", or "plain": textbook operations only, for exporters and tests.
         compute_capability: An NVIDIA GPU's, such as 9.0 for an H100, and otherwise 0.
+        rounds_products: Whether dense layers round their operands to bfloat16, and still sum in float32.
     """
 
     platform: str
     compute_capability: float = 0.0
+    rounds_products: bool = False
 
     @property
     def has_flash_attention(self) -> bool:
@@ -46,9 +48,9 @@ def target() -> Target:
     return Target(device.platform, float(device.compute_capability) if is_nvidia else 0.0)
 
 
-def kernel_order() -> tuple[int, ...]:
-    """The order in which to store a kernel's (height, width, in, out) axes. In cuDNN's, it needs no transposing."""
-    return (3, 0, 1, 2) if target().platform == "gpu" else (0, 1, 2, 3)
+def kernel_order(rank: int) -> tuple[int, ...]:
+    """The order in which to store an array's axes. In cuDNN's, a convolution's kernel needs no transposing."""
+    return (3, 0, 1, 2) if rank == 4 and target().platform == "gpu" else tuple(range(rank))
 
 
 @contextlib.contextmanager

@@ -38,8 +38,7 @@ class Packing:
         """`buffer_of(flat name, array)` names each array's buffer. One that is named for its array keeps its shape."""
         slots: dict[str, list[_Slot]] = {}
         for name, leaf in sorted(trees.flatten(tree).items()):
-            order = kernel_order() if leaf.ndim == 4 else tuple(range(leaf.ndim))
-            slots.setdefault(buffer_of(name, leaf), []).append(_Slot(name, leaf.shape, order))
+            slots.setdefault(buffer_of(name, leaf), []).append(_Slot(name, leaf.shape, kernel_order(leaf.ndim)))
         return cls(tuple((buffer, tuple(members)) for buffer, members in slots.items()))
 
     def pack(self, tree: Mapping[str, Any]) -> Buffers:

@@ -43,4 +43,4 @@ class Feed:
             log.info("Augmentations other than flips change the frozen features, so they are not cached.")
             return
         wanted = [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]
-        cache_features(learner.network, frozen, learner.dtype, wanted)
+        cache_features(learner.network, frozen, learner.config.dtype, wanted)
