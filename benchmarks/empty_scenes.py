@@ -12,7 +12,7 @@ from input_pipeline.datasets import open_datasets
 from input_pipeline.images import write_png
 from input_pipeline.negatives import empty_box
 from input_pipeline.parallel import thread_map
-from input_pipeline.views import View
+from input_pipeline.views import part
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     def write(index: int) -> bool:
         image, mask = dataset.load(index)
         if box := empty_box(image.shape, mask):
-            crop = View(box).cut(image, image.shape)
+            crop = part(image, box)
             for folder, array in (("images", crop), ("masks", np.zeros(crop.shape[:2], np.uint8))):
                 path = arguments.out / folder / f"{dataset.keys[index]}.png"
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,8 @@ DATASET_FIELDS = ("data.train", "data.val", "data.test")
 LENGTH_FIELDS = ("epochs", "steps", "patience")
 """They change a run's result, but may be raised to let it go on."""
 
+SEARCHES = ("once", "auto", "thorough")
+
 _SIDE = Rule(at_least=16, at_most=4096)
 _MOST_STEPS = 2**31 - 1  # The step is an int32 on the device.
 
@@ -35,6 +37,8 @@ class RunFields:
     validate_every: int = setting(1, at_least=1)
     best_by: str = setting("loss", choices=("loss", "dice"))
     patience: int = setting(0, at_least=0)
+    search: str = setting("once", choices=SEARCHES)
+    calibrate: bool = False
     save_examples: int = setting(0, at_least=0, changes_result=False)
 
 
@@ -47,6 +51,7 @@ class DataFields:
     test: str = setting("", changes_result=False)
     keep_empty: bool = True
     negatives: float = setting(0.0, at_least=0, at_most=1)
+    views: int = setting(0, at_least=0, at_most=100)
     edge_width: int = setting(3, at_least=1, at_most=255)
 
 
@@ -62,7 +67,7 @@ SECTIONS: dict[str, type] = {"": RunFields, "data": DataFields, "distributed": D
 
 
 def result_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a config's flat fields, those that bear on the trained weights. `seed` and `LENGTH_FIELDS` are among them."""
+    """Of a config's flat fields, those that bear on a run's result. `seed` and `LENGTH_FIELDS` are among them."""
     rules = {name: rule for section, cls in SECTIONS.items() for name, rule in rules_of(section, cls).items()}
     idle = {name for name, rule in rules.items() if not rule.changes_result}
     if fields.get("init_from"):  # Every weight comes from there.

@@ -89,7 +89,7 @@ class ExampleStore:
         return cache_key(self.key, example.photo.pair_id, example.view._replace(flip=0))
 
     def _record(self, example: "Example", image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        image, mask = (example.view.cut(array, image.shape) for array in (image, mask))
+        image, mask = example.view.cut(image, mask)
         arrays = self.preprocessing.image(image), self.preprocessing.mask(mask, image.shape)
         return np.array(arrays, self.images.dtype)
 

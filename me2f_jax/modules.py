@@ -19,6 +19,13 @@ def up(x: Array, like: Array) -> Array:
     return resize(x, like.shape[1:3])
 
 
+def spread(x: Array, factor: int) -> Array:
+    """(N, H, W, factor^2 C) -> (N, factor H, factor W, C): each pixel's channels become a square of finer pixels."""
+    _, rows, columns, channels = x.shape
+    cells = x.reshape(-1, rows, columns, factor, factor, channels // factor**2)
+    return cells.swapaxes(2, 3).reshape(-1, factor * rows, factor * columns, channels // factor**2)
+
+
 class RTEM(nn.Module):
     """Residual texture enhanced module, eq. 1: (N, H, W, C) -> (N, H, W, width). Without `residual` it is TEM."""
 

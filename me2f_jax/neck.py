@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from cod_jax.layers import ConvNorm, resize
-from me2f_jax.modules import up
+from me2f_jax.modules import spread, up
 
 LEVELS = 4
 
@@ -48,5 +48,5 @@ class Neck(nn.Module):
             cells = ConvNorm(self.zoom**2 * self.width, relu=False, name="subpatch")(
                 jnp.concatenate([tokens[0], f4], -1), train
             )
-            f2 += cells.reshape(-1, rows, columns, self.zoom, self.zoom, self.width).swapaxes(2, 3).reshape(f2.shape)
+            f2 += spread(cells, self.zoom)
         return [f2, f3, f4, f5]

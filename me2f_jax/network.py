@@ -14,6 +14,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.settings import setting
 from me2f_jax.modules import BGFM, EEM, PPM, RTEM, add_levels
 from me2f_jax.neck import LEVELS, Neck, is_pyramid
+from me2f_jax.outline import Outline
 
 
 class ME2FNet(nn.Module):
@@ -28,6 +29,7 @@ class ME2FNet(nn.Module):
         neck_zoom: How many times finer than the backbone's maps the finest level is, where they need the neck.
         neck_subpatch: Whether the finest level also decodes each token into the cells that its patch covers.
         neck_dropout: The share of the tokens' channels that training drops from each image.
+        outline_width: The channels of a head that redraws the mask four times as finely, or 0 for none.
         mask_bias, mask_gain: Out of training, the answer's logits are shifted by the one and then scaled by the other.
         pretrained: Where the backbone's starting weights come from. "auto" is its own, and "" is a random start.
     """
@@ -43,6 +45,7 @@ class ME2FNet(nn.Module):
     neck_zoom: int = setting(4, at_least=1, at_most=32)
     neck_subpatch: bool = False
     neck_dropout: float = setting(0.0, at_least=0, below=1)
+    outline_width: int = setting(0, at_least=0, at_most=1024)
     mask_bias: float = 0.0
     mask_gain: float = setting(1.0, above=0)
     pretrained: str = AUTO
@@ -85,6 +88,10 @@ class ME2FNet(nn.Module):
                 x = BGFM(name=f"bgfm{i}")(levels[i], x, edge, context, train)
             else:
                 x = add_levels(levels[i], x, edge, context)
-            masks.append(resize_logits(Conv(1, name=f"head{i}")(x), size))
+            masks.append(Conv(1, name=f"head{i}")(x))
+        if self.outline_width:
+            outline = Outline(self.outline_width, name="outline")
+            masks.append(outline(x, masks[-1], spec.normalise(images, self.dtype), train))
+        masks = [resize_logits(logits, size) for logits in masks]
         answer = masks[-1] if train else (masks[-1] + self.mask_bias) * self.mask_gain
         return Predictions(answer, tuple(masks[:-1]), None if edge_logits is None else resize_logits(edge_logits, size))

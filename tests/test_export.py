@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import cod_jax
-from cod_jax.backbones import dinov2_specs, resnet_specs
+from cod_jax.backbones import dinov2_specs, resnet, resnet_specs
 from cod_jax.cli import main
 from cod_jax.config import load_config, preprocessing_of, resolved
 from cod_jax.inference.export import write_export
@@ -104,17 +104,16 @@ def test_camo_unet_as_a_graph(tmp_path, graph):
 @pytest.mark.parametrize(
     ("backbone", "where", "shrunk", "rank"),
     [
-        ("res2net50", (resnet_specs, "RES2NET50"), {"width": 8}, 0),
-        ("dinov2_base", (dinov2_specs, "BASE"), {"width": 16, "depth": 4, "heads": 2}, 2),
+        ("res2net50", (resnet_specs, "RES2NET50"), ((resnet.Res2NetBlock, (1, 1, 1, 1)), {"width": 8}), 0),
+        ("dinov2_base", (dinov2_specs, "BASE"), ((16, 4, 2), {}), 2),
     ],
 )
 def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, where, shrunk, rank):
     whole = getattr(*where)
-    blocks = (whole.network.args[0], (1, 1, 1, 1)) if whole.network.args else ()
-    network = functools.partial(whole.network.func, *blocks, **whole.network.keywords | shrunk)
+    network = functools.partial(whole.network.func, *shrunk[0], **whole.network.keywords | shrunk[1])
     monkeypatch.setattr(*where, dataclasses.replace(whole, network=network))
     lean = {"model.backbone": backbone, "model.adapter_rank": rank, "image_size": 36}  # Odd maps are padded.
-    lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")}
+    lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")} | {"model.outline_width": rank}
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
 
 

@@ -177,7 +177,7 @@ def test_empty_crops_avoid_the_object():
     for index in range(6):
         _, mask = scene(1, index)
         box = empty_box(mask.shape, mask)
-        assert box is None or not View(box).cut(mask, mask.shape).any()
+        assert box is None or not View(box).cut(mask, mask)[1].any()
     assert empty_box((50, 50, 3), np.ones((50, 50), bool)) is None
     assert empty_box((50, 60, 3), np.zeros((50, 60), bool)) == (0, 50, 0, 60)
 
@@ -185,5 +185,5 @@ def test_empty_crops_avoid_the_object():
 def test_a_view_cuts_the_same_part_from_a_mask_of_another_size():
     mask = np.zeros((20, 40), bool)
     mask[5:10, 20:30] = True
-    cut = View((10, 20, 40, 60)).cut(mask, (40, 80, 3))
+    cut = View((10, 20, 40, 60)).cut(np.zeros((40, 80, 3)), mask)[1]
     assert cut.shape == (5, 10) and cut.all()

@@ -97,3 +97,13 @@ def test_a_loss_of_several_terms_reports_each_and_their_sum(variables):
     scores = jax.device_get(jax.jit(lambda: terms(variables, BATCH, False)[0])())
     assert_close(scores["loss"], scores["loss/a"] + scores["loss/b"])
     assert not np.allclose(scores["loss/a"], scores["loss/b"])
+
+
+def test_a_backbone_with_its_own_rate_takes_adams_steps_beside_muons():
+    params = {name: {"kernel": np.zeros((8, 8), np.float32)} for name in ("backbone", "head")}
+    optimizer = make_optimizer(OptimizerSettings("muon", 1.0, backbone_rate=1e-3), 10, params, lambda _: 0)
+    gradients = jax.tree.map(lambda _: np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32), params)
+    packed, transform = optimizer.packing.pack(gradients), optimizer.transform
+    updates = optimizer.packing.unpack(jax.device_get(jax.jit(transform.update)(packed, transform.init(packed))[0]))
+    np.testing.assert_allclose(updates["backbone"]["kernel"], -1e-3 * np.sign(gradients["head"]["kernel"]), rtol=1e-3)
+    assert updates["head"]["kernel"].std() == pytest.approx(0.2, rel=0.3)

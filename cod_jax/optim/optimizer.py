@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from cod_jax import schedules
-from cod_jax.aliases import Path
+from cod_jax.aliases import BACKBONE, Path
 from cod_jax.optim.muon import is_matrix, scale_by_muon
 from cod_jax.optim.packing import Packing
 from input_pipeline.settings import setting
@@ -24,6 +24,7 @@ class OptimizerSettings:
 
     kind: str = setting("adam", choices=tuple(KINDS))
     learning_rate: float = setting(1e-3, at_least=0)
+    backbone_rate: float = setting(0.0, at_least=0)
     min_rate: float = setting(0.0, at_least=0)
     schedule: str = setting("constant", choices=SCHEDULES)
     warmup_steps: int = setting(0, at_least=0, at_most=10**9)
@@ -64,7 +65,9 @@ def make_optimizer(
         kind, level = "attention" if in_attention else "conv", depth(path)
         if not isinstance(level, int) or level < 0:
             raise ValueError(f"Parameter {name} is in no group: its depth is {level!r}.")
-        keeps_shape = settings.kind == "muon" and is_matrix(name, param)
+        if settings.backbone_rate and path[0] == BACKBONE:
+            kind = BACKBONE
+        keeps_shape = settings.kind == "muon" and kind != BACKBONE and is_matrix(name, param)
         buffer = name if keeps_shape else f"{kind}_{level} {'kernels' if param.ndim > 1 else 'vectors'}"
         groups[buffer], decays[buffer] = (kind, level), param.ndim > 1
         return buffer
@@ -85,7 +88,7 @@ def make_optimizer(
 
 
 def _group_rate(settings: OptimizerSettings, total_steps: int, kind: str, depth: int, scale: float) -> Any:
-    high = settings.learning_rate * scale
+    high = (settings.backbone_rate if kind == BACKBONE else settings.learning_rate) * scale
     low = min(settings.min_rate, high)
 
     def warmed(schedule: schedules.Schedule) -> schedules.Schedule:

@@ -84,7 +84,9 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
     learner = Learner(config)
     start = None if done else new_start(learner)
     split = run.record().get("split", FORMAT_1) if done else None
-    splits = data.splits(preprocessing_of(config), config.data.keep_empty, config.data.negatives, track, split)
+    splits = data.splits(
+        preprocessing_of(config), config.data.keep_empty, config.data.negatives, track, split, config.data.views
+    )
     repeats = data.check_tests(splits, test_sets, track)
     feed = Feed.of(config, splits)
     plan = Plan(
@@ -95,6 +97,7 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
         best_by=config.best_by,
         patience=config.patience,
         cycle_steps=learner.cycle_steps(),
+        judges_start=bool(config.init_from),
     )
     if done:
         run.check_length(plan.steps.stop)

@@ -10,6 +10,7 @@ import numpy as np
 from cod_jax.checking.trained_on import record_of
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import holding_out
+from cod_jax.training.extra_views import extra_views
 from cod_jax.training.leaks import report_leaks
 from cod_jax.training.photos import Surveyed, empty_crops, survey
 from input_pipeline.cache import Lease
@@ -29,7 +30,7 @@ class Splits:
     """A run's examples.
 
     Attributes:
-        train: So many `photos`, then any crops of them.
+        train: So many `photos`, then any crops and further views of them.
         split: What the run records, so that it resumes with the same examples: the held-out positions, or FORMAT_1.
         trained_on, validated_on: The photos behind `train` and `val`.
     """
@@ -101,6 +102,7 @@ class TrainingData:
         negatives: float,
         track: Track,
         split: str | list[int] | None = None,
+        views: int = 0,
     ) -> Splits:
         """Decodes every new file, so a bad one is named before training starts. A resumed run gives its `split`."""
         store = ExampleStore(preprocessing, self._lease)
@@ -127,6 +129,7 @@ class TrainingData:
         crops = empty_crops([photos[position] for position in cropped], store, track)
         if negatives:
             log.info("Added %d object-free crops of training photos.", len(crops))
+        crops += extra_views([known.photo for known in train.values()], views, store, track)
         whole, val = ([Example(store, known.photo) for known in part] for part in (train.values(), validated_on))
         store.images.fill(whole + crops + val, track, "Resizing photos")
         sources_used = {crop.photo for crop in crops}
