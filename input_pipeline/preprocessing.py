@@ -56,18 +56,26 @@ class Preprocessing:
         window[:] = _resample(mask.astype(np.uint8) * 255, window.shape)
         return result
 
+    def unpadded(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """Of a map at the input's size, the part that covers the photo."""
+        return values[self._window(image_shape)]
+
     def restore(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
         """A float32 map at the input's size -> one at the photo's size, with the padding cut off."""
-        return cv2.resize(values[self._window(image_shape)], image_shape[1::-1], interpolation=cv2.INTER_LINEAR)
+        return cv2.resize(self.unpadded(values, image_shape), image_shape[1::-1], interpolation=cv2.INTER_LINEAR)
 
     def probability(self, logits: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
         """Logits -> float32 probabilities at the photo's size."""
-        values = self.restore(logits * np.float32(0.5), image_shape)
-        # The sigmoid through tanh cannot overflow, and in place it needs no second photo-sized array.
-        np.tanh(values, out=values)
-        values += 1
-        values *= 0.5
-        return values
+        return to_probability(self.restore(logits, image_shape))
+
+
+def to_probability(logits: np.ndarray) -> np.ndarray:
+    """The sigmoid, in place, so that it needs no second photo-sized array. Through tanh it cannot overflow."""
+    logits *= 0.5
+    np.tanh(logits, out=logits)
+    logits += 1
+    logits *= 0.5
+    return logits
 
 
 def quantise(probability: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cod_jax.inference.batching import Batcher
+from cod_jax.inference.output import Output
 from cod_jax.inference.search import Search
 from input_pipeline.parallel import thread_map
 from input_pipeline.preprocessing import Preprocessing
@@ -76,6 +77,6 @@ def test_crops_of_one_photo_share_a_batch_and_come_back_at_their_own_sizes():
     photo[:, 30:] = 255
     with batcher.working():
         left, right = Search(Preprocessing(16), batcher.logits, flip=True).look([photo[:, :30], photo[:10, 40:]])
-    np.testing.assert_array_equal(left.probability(), np.zeros((40, 30)))
-    np.testing.assert_array_equal(right.probability(), np.ones((10, 20)))
+    np.testing.assert_array_equal(Output(left, (40, 30)).probability(), np.zeros((40, 30)))
+    np.testing.assert_array_equal(Output(right, (10, 20)).probability(), np.ones((10, 20)))
     assert shapes == [(4, 16, 16)]

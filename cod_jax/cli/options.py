@@ -34,6 +34,11 @@ def add_inference_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size", metavar="SIDE|HxW", help="the network's input, such as 672 or 448x896 (default: as it was trained)"
     )
+    parser.add_argument(
+        "--search",
+        choices=["once", "auto", "thorough"],
+        help="one look; closer looks, and tiles where needed; or tiles always (default: as saved with the model)",
+    )
     parser.add_argument("--flip", action="store_true", help="average with the prediction for the mirrored photo")
     parser.add_argument(
         "--batch-size", type=positive, metavar="N", help="default: 1 for each CPU, 8 for each accelerator"
@@ -51,7 +56,9 @@ def load_model(args: argparse.Namespace) -> Model:
     from cod_jax import runtime
     from cod_jax.inference.loading import load
 
-    model = load(args.model, args.checkpoint, args.backbone, args.dtype, size=args.size, code=args.code)
+    model = load(
+        args.model, args.checkpoint, args.backbone, args.dtype, size=args.size, search=args.search, code=args.code
+    )
     runtime.warn_of_unused_gpu()
     return model
 

@@ -37,6 +37,7 @@ def evaluate(
     model: Model,
     *datasets: str | os.PathLike[str],
     flip: bool = False,
+    search: str | None = None,
     batch_size: int | None = None,
     save: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -47,7 +48,7 @@ def evaluate(
     """
     folder = None if save is None else writable_path(save, "--save")
     opened = open_datasets([os.fspath(dataset) for dataset in datasets], "test")
-    return evaluate_datasets(model, opened, flip, batch_size, folder, overwrite)
+    return evaluate_datasets(model.searching(search), opened, flip, batch_size, folder, overwrite)
 
 
 def evaluate_datasets(
@@ -97,6 +98,7 @@ def make_sheet(model: Model, dataset: Dataset, scored: Iterable[Scored], flip: b
         "checkpoint": model.checkpoint,
         "flip": str(flip).lower(),
         "size": model.size,
+        "search": model.search,
         "dtype": model.dtype.name,
         "dataset": dataset.spec,
         **{name: str(training.get(name, "")) for name in ("step", "training_images")},

@@ -50,7 +50,7 @@ def export(
     folder.check_same_run(_shareable_fields(saved.config), saved.training)
     if half and any(w.ndim > 1 and np.abs(w).max() > _HALF_MAX for w in trees.flatten(saved.variables).values()):
         raise UserError(f"{saved.source} has weights too large for float16. Export without --half.")
-    original = Model(saved.config, saved.variables, saved.source, "float32")
+    original = Model(saved.config, saved.variables, saved.source, "float32", saved=saved)
     reference = Reference(original)
     with folder.staged(outdated=folder.names) as stage:  # An earlier graph would be another model's.
         write_export(saved, stage, half, backbone)
@@ -92,6 +92,7 @@ def write_export(saved: SavedModel, folder: Path, half: bool = False, backbone: 
         pretrained_fingerprint=saved.pretrained_fingerprint,
         training=saved.training,
         weights_digest=digest(as_loaded),
+        **({"calibration": saved.calibration.to_record()} if saved.calibration else {}),
     )
 
 

@@ -45,7 +45,7 @@ def _forward(model: Model) -> Callable[[jax.Array], jax.Array]:
     def logits(images: jax.Array) -> jax.Array:
         with tracing_for("plain"):
             predictions: Any = model.network.apply(variables, images, False)
-        return predictions.mask
+        return model.calibrated(predictions.mask)
 
     return logits
 

@@ -14,6 +14,7 @@ def load(
     dtype: str = "auto",
     *,
     size: int | tuple[int, int] | str | None = None,
+    search: str | None = None,
     code: Location | None = None,
 ) -> Model:
     """A model, ready to predict. No code is run from its folder.
@@ -22,8 +23,10 @@ def load(
         model: A run folder, or an export's folder or hub name. None or "shipped" is the package's own model.
         checkpoint: Within a run: "best" on validation data (the last, if there was none), "last", or a step.
         backbone: A local copy of the backbone's weights, for an export that takes them from the hub.
-        dtype: "auto" is bfloat16 on TPUs and on GPUs of compute capability 8 or more, and float32 elsewhere.
+        dtype: "auto" is bfloat16 on TPUs and on GPUs of compute capability 8 or more, and float32 elsewhere, with
+            bfloat16 products in dense layers on a CPU that has them.
         size: The network's input, as one side or (height, width), in place of the size that it was trained at.
+        search: "once", "auto" or "thorough", in place of the choice that was saved with the model.
         code: The launch file that defines the model's own network or backbone. It is run.
     """
     refuse_forked_process()
@@ -32,4 +35,4 @@ def load(
     saved = read_model(model, checkpoint, backbone)
     return Model(
         saved.config, saved.variables, saved.source, dtype, size=sides, checkpoint=str(checkpoint), saved=saved
-    )
+    ).searching(search)

@@ -12,10 +12,13 @@ from ml_collections import ConfigDict
 
 from cod_jax import runtime
 from cod_jax.config import preprocessing_of
+from cod_jax.fields import SEARCHES
 from cod_jax.inference import inspection
 from cod_jax.inference.batching import BATCHES_IN_FLIGHT, Batcher
 from cod_jax.inference.compiled import CompiledNetwork, default_batch_size
 from cod_jax.inference.forks import HOW_TO_USE_PROCESSES, refuse_forked_process
+from cod_jax.inference.objects import Detection, detection
+from cod_jax.inference.output import Output
 from cod_jax.inference.photos import BYTES_PER_PIXEL, bytes_to_predict, each_image, read_first_frame
 from cod_jax.inference.search import Search
 from cod_jax.spec import find_spec
@@ -25,6 +28,7 @@ from cod_jax.trees import Tree
 from input_pipeline.errors import UserError
 from input_pipeline.images import Source
 from input_pipeline.parallel import thread_map
+from input_pipeline.settings import Rule
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +44,7 @@ class Model:
         checkpoint: The checkpoint that was asked for: "best", "last" or a step.
         saved: What its files say of it, such as what it was trained on.
         preprocessing: How a photo becomes the network's input, at the size that was asked for.
+        search: How it searches a photo: "once", "auto" or "thorough".
     """
 
     def __init__(
@@ -62,7 +67,8 @@ class Model:
         if size:
             self.preprocessing = dataclasses.replace(self.preprocessing, size=size)
         self.network = find_spec(config.model.name).network(config, self.dtype)
-        self._compiled = CompiledNetwork(self.network, variables, self.preprocessing.shape, self.dtype, source)
+        self._compiled = CompiledNetwork(self.network, variables, self.preprocessing.shape, dtype, source)
+        self.search = config.search
 
     def __reduce__(self) -> NoReturn:
         raise UserError(f"A loaded model cannot be sent to another process. {HOW_TO_USE_PROCESSES}")
@@ -80,19 +86,46 @@ class Model:
     def origin(self, content: str, flip: bool = False) -> Origin:
         """What a file records of its result for the photo or dataset that has this digest."""
         is_resized = self.preprocessing.shape != preprocessing_of(self.config).shape
-        return Origin(self.identity, " ".join(["flip"] * flip + [f"size={self.size}"] * is_resized), content)
+        is_own_search = self.search == self.config.search
+        setting = ["flip"] * flip + [f"size={self.size}"] * is_resized + [f"search={self.search}"] * (not is_own_search)
+        return Origin(self.identity, " ".join(setting), content)
 
-    def predict(self, image: Source, flip: bool = False) -> np.ndarray:
+    def searching(self, search: str | None) -> "Model":
+        """The same model with another way of searching, or with its own if that is None. They share all else."""
+        if search is None:
+            return self
+        Rule(choices=SEARCHES).check("search", search)
+        other = object.__new__(Model)
+        vars(other).update(vars(self), search=search)
+        return other
+
+    def calibrated(self, logits: Any) -> Any:
+        """The network's logits for the mask, under the fitted bias and gain."""
+        return self.saved.calibration.apply(logits) if self.saved.calibration else logits
+
+    def _search(self, batcher: Batcher, flip: bool) -> Search:
+        return Search(self.preprocessing, batcher.logits, flip, self.search, self.saved.calibration)
+
+    def predict(self, image: Source, flip: bool = False, search: str | None = None) -> np.ndarray:
         """The float32 (H, W) probability of the object, for a path, PIL image or array.
 
-        `flip` averages the logits with those of the mirrored photo.
+        `flip` averages the logits with those of the mirrored photo. `search` takes the place of the model's own.
         """
+        return self.searching(search)._search_one(image, flip).probability()
+
+    def detect(self, image: Source, flip: bool = False, search: str | None = None) -> Detection:
+        """That probability map, the objects in it, and how sure the model is of each and of there being any."""
+        return detection(self.searching(search)._search_one(image, flip), self.saved.calibration)
+
+    def _search_one(self, image: Source, flip: bool) -> Output:
         refuse_forked_process()
         batcher = Batcher(self._compiled, 1)
         with batcher.working():
-            return Search(self.preprocessing, batcher.logits, flip)(read_first_frame(image).rgb).probability()
+            return self._search(batcher, flip)(read_first_frame(image).rgb)
 
-    def predict_many(self, images: Iterable[Source], flip: bool = False) -> Iterator[np.ndarray]:
+    def predict_many(
+        self, images: Iterable[Source], flip: bool = False, search: str | None = None
+    ) -> Iterator[np.ndarray]:
         """`predict` for each image in turn, batched, with reading and prediction overlapped.
 
         `images` is a list, a generator, or an array of images along its first axis.
@@ -101,7 +134,7 @@ class Model:
         def predict(image: Source, search: Search) -> np.ndarray:
             return search(read_first_frame(image).rgb).probability()
 
-        return self.map(predict, each_image(images), bytes_to_predict, flip)
+        return self.searching(search).map(predict, each_image(images), bytes_to_predict, flip)
 
     def map(
         self,
@@ -123,7 +156,7 @@ class Model:
         elif batch_size < 1:
             raise UserError(f"batch_size is {batch_size}, but must be at least 1.")
         batcher = Batcher(functools.partial(self._compiled, edge=edge), batch_size)
-        search = Search(self.preprocessing, batcher.logits, flip)
+        search = self._search(batcher, flip)
 
         def process(item: T) -> R:
             with batcher.working():
@@ -135,19 +168,20 @@ class Model:
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Preprocessed uint8 (N, H, W, C) inputs -> float32 (N, H, W) logits of the mask, one input at a time."""
         refuse_forked_process()
-        return np.concatenate([self._compiled(image[None])["mask"] for image in images])
+        return self.calibrated(np.concatenate([self._compiled(image[None])["mask"] for image in images]))
 
     def maps(self, image: Source) -> dict[str, np.ndarray]:
-        """Float32 (H, W) maps in [0, 1]: "mask", "edge" if the model has one, and its spatial attention gates."""
+        """Float32 (H, W) maps in [0, 1], from one look: "mask", "edge" if it has one, and its spatial attention."""
         refuse_forked_process()
         photo = read_first_frame(image).rgb
         logits, gates = jax.device_get(self._inspect(self._compiled.folded, self.preprocessing.image(photo)[None]))
+        logits["mask"] = self.calibrated(logits["mask"])
         probabilities = {name: self.preprocessing.probability(x[0], photo.shape) for name, x in logits.items()}
         return probabilities | {name: self.preprocessing.restore(x[0], photo.shape) for name, x in gates.items()}
 
     @functools.cached_property
     def _inspect(self) -> Callable[..., Any]:
-        return inspection.inspector(self.network, self.dtype)
+        return inspection.inspector(self.network, self.dtype, self._compiled.rounded)
 
     def cost(self) -> dict[str, float]:
         """The number of parameters, and XLA's count of floating-point operations for one image."""

@@ -29,6 +29,7 @@ def predict(
     binary: bool = False,
     edge: bool = False,
     flip: bool = False,
+    search: str | None = None,
     batch_size: int | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -38,7 +39,7 @@ def predict(
     """
     extras = {"overlay": overlay, "cutout": cutout, "binary": binary, "edge": edge}
     plan = make_plan(inputs, out, (kind for kind, is_wanted in extras.items() if is_wanted))
-    if failures := write_predictions(model, plan, flip, batch_size, overwrite):
+    if failures := write_predictions(model.searching(search), plan, flip, batch_size, overwrite):
         raise UserError("\n".join(map(str, failures)), *(path for failure in failures for path in failure.paths))
 
 

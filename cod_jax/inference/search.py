@@ -5,49 +5,115 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from cod_jax.inference import boxes
 from cod_jax.inference.batching import Logits
+from cod_jax.inference.objects import faded_if_doubtful
+from cod_jax.inference.output import Output, Patch, resized
+from cod_jax.storage.calibration import Calibration
 from input_pipeline.preprocessing import Preprocessing
+from input_pipeline.views import Box, part, rescaled
+
+CLOSER_WEIGHT = 0.7
+LARGEST_CLOSER_LOOK = 0.6
+"""A box with more of the photo than this shows too little that is new."""
+PLAIN_TO_SEE = 0.02
+"""`auto` takes no tiles of a photo in which the first look marks this share, unless it is a panorama."""
+PANORAMA = 2.5
 
 
 @dataclasses.dataclass(frozen=True)
-class Output:
-    """One photo's logits, at the network's size. A map of the photo's own size is made only when asked for."""
+class _Effort:
+    """A tile's sides in inputs, and the most tiles. Then the most candidates, without tiles and with them."""
 
-    logits: Logits
-    image_shape: tuple[int, ...]
-    preprocessing: Preprocessing
+    tile: float
+    tiles: int
+    candidates: tuple[int, int]
 
-    def probability(self, name: str = "mask") -> np.ndarray:
-        return self.preprocessing.probability(self.logits[name], self.image_shape)
+
+_EFFORTS = {"auto": _Effort(2.7, 24, (2, 4)), "thorough": _Effort(2.0, 48, (8, 8))}
 
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Called with a uint8 (H, W, 3) photo, it finds the object.
+    """Called with a uint8 (H, W, 3) photo, it finds the objects.
+
+    It looks at the whole photo, then perhaps at tiles, and then closely at each candidate that either showed.
 
     Attributes:
         preprocessing: Turns a view of any shape into an input of the network's one shape.
         logits: Runs the network on any number of inputs, batched with those of other photos.
         flip: Whether each view's logits are averaged with those of its mirror image.
+        mode: "once", "auto" or "thorough".
+        calibration: It is applied last, so the search goes as it did when the calibration was fitted.
     """
 
     preprocessing: Preprocessing
     logits: Callable[[Sequence[np.ndarray]], list[Logits]]
     flip: bool
+    mode: str = "once"
+    calibration: Calibration | None = None
 
     def __call__(self, photo: np.ndarray) -> Output:
-        (whole,) = self.look([photo])
-        return whole
+        output = self._uncalibrated(photo)
+        if self.calibration is None:
+            return output
+        output = output.mapped(self.calibration.apply)
+        return output if self.mode == "once" else faded_if_doubtful(output, self.calibration)
 
-    def look(self, views: Sequence[np.ndarray]) -> list[Output]:
-        """One look at each view, which is the photo or a part of it."""
+    def _uncalibrated(self, photo: np.ndarray) -> Output:
+        whole = Output(self.look([photo])[0], photo.shape)
+        if self.mode == "once":
+            return whole
+        sketch = whole.sketch()
+        tiles = self._tiles(photo.shape, sketch)
+        # A tile only puts candidates forward. What no closer look confirms stays as the first look had it.
+        for tile, logits in zip(tiles, self.look([part(photo, tile) for tile in tiles]), strict=True):
+            under = part(sketch, rescaled(tile, photo.shape, sketch.shape))
+            np.maximum(under, resized(logits["mask"], under.shape), out=under)
+        most = _EFFORTS[self.mode].candidates[bool(tiles)]
+        candidates = boxes.around_candidates(sketch, photo.shape, self.preprocessing.shape, most)
+        small = [box for box in candidates if boxes.share_of(box, photo.shape) <= LARGEST_CLOSER_LOOK]
+        closer = dict(zip(small, self.look([part(photo, box) for box in small]), strict=True))
+        patches = (_patch(box, whole, sketch, closer.get(box)) for box in (candidates if tiles else small))
+        return dataclasses.replace(whole, patches=tuple(patches), looks=1 + len(tiles) + len(small))
+
+    def look(self, views: Sequence[np.ndarray]) -> list[Logits]:
+        """One look at each view, which is the photo or a part of it. The logits cover the view, with no padding."""
         inputs = [self.preprocessing.image(view) for view in views]
         if self.flip:
             both = self.logits([*inputs, *(image[:, ::-1] for image in inputs)])
             logits = list(map(_averaged, both[: len(views)], both[len(views) :]))
         else:
             logits = self.logits(inputs)
-        return [Output(own, view.shape, self.preprocessing) for own, view in zip(logits, views, strict=True)]
+        return [
+            {name: self.preprocessing.unpadded(values, view.shape) for name, values in own.items()}
+            for own, view in zip(logits, views, strict=True)
+        ]
+
+    def _tiles(self, shape: tuple[int, ...], sketch: np.ndarray) -> list[Box]:
+        effort, size, whole = _EFFORTS[self.mode], np.array(self.preprocessing.shape[:2]), np.array(shape[:2])
+        shrinkage = whole / size
+        sides = size * min(effort.tile, 1.5 * shrinkage.min())
+        if self.mode == "thorough":
+            return boxes.tiles(shape, np.minimum(sides, size * max(0.6 * shrinkage.max(), 0.5)), effort.tiles)
+        is_panorama = shrinkage.max() > max(PANORAMA * shrinkage.min(), 2)
+        is_large = shrinkage.max() > 1.75 * effort.tile
+        if is_panorama or (is_large and np.mean(sketch > 0) < PLAIN_TO_SEE):
+            return boxes.tiles(shape, sides, effort.tiles)
+        return []
+
+
+def _patch(box: Box, whole: Output, sketch: np.ndarray, closer: Logits | None) -> Patch:
+    """What was known of a box, mixed with a closer look at it if there is one."""
+    maps = whole.logits | {"mask": sketch}
+    known = {name: part(values, rescaled(box, whole.image_shape, values.shape)) for name, values in maps.items()}
+    if closer is None:
+        return Patch(box, known)
+    mixed = {
+        name: CLOSER_WEIGHT * values + (1 - CLOSER_WEIGHT) * resized(known[name], values.shape)
+        for name, values in closer.items()
+    }
+    return Patch(box, mixed)
 
 
 def _averaged(plain: Logits, mirrored: Logits) -> Logits:

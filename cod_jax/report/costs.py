@@ -36,13 +36,13 @@ def measure(model: Model) -> Cost:
 
 
 def _images_per_second(model: Model) -> float:
-    """Through `predict_many`, on photos of the network's own size. The count grows until the time is worth reading."""
+    """Through `predict_many`, with one look at photos of the network's size, until the time is worth reading."""
     height, width, _ = model.preprocessing.shape
     photo = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
 
     def seconds(count: int) -> float:
         start = time.perf_counter()
-        for _ in model.predict_many(itertools.repeat(photo, count)):
+        for _ in model.predict_many(itertools.repeat(photo, count), search="once"):
             pass
         return time.perf_counter() - start
 

@@ -67,7 +67,7 @@ class Checkpoints:
         """Takes arrays on the host, and has copied them by the time it returns."""
         self.wait()
         # Orbax's `BestN` knows only the metrics that it was given, and was given none in format 1.
-        best = ocp.checkpoint_managers.CustomSteps([progress.best_step] if progress.best_step else [])
+        best = ocp.checkpoint_managers.CustomSteps([] if progress.best_step is None else [progress.best_step])
         self._policy.policies = [ocp.checkpoint_managers.LatestN(1), best]
         items: dict[str, Any] = {"progress": ocp.args.JsonSave(dataclasses.asdict(progress))}
         contents = {}

@@ -47,7 +47,7 @@ def model_identity(weights_digest: str, config: ConfigDict) -> str:
     chosen = {
         name: value
         for name, value in fields.items()
-        if name.startswith(("model.", "preprocess.")) and name not in _ONLY_IN_TRAINING
+        if name.startswith(("model.", "preprocess.", "search")) and name not in _ONLY_IN_TRAINING
         if value not in (defaults.get(name), "") and not is_local_path(value)  # An export blanks paths.
     }
     return f"{weights_digest}-{cache_key(chosen | {name: fields[name] for name in _ALWAYS})[:8]}"

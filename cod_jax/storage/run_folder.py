@@ -48,6 +48,7 @@ class RunFolder:
         self.path = path.expanduser().absolute()
         self.record_file = self.path / "run.json"
         self.history_file = self.path / "history.json"
+        self.calibration_file = self.path / "calibration.json"
         self.frozen_file = self.path / "frozen.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.scores = self.path / "scores"
@@ -195,7 +196,8 @@ class RunFolder:
         with contextlib.suppress(FileNotFoundError):
             self.checkpoints.rename(discarded)
             shutil.rmtree(discarded)
-        for file in (self.history_file, self.frozen_file, *self.path.glob("tensorboard/events.out.tfevents.*")):
+        events = self.path.glob("tensorboard/events.out.tfevents.*")
+        for file in (self.history_file, self.frozen_file, self.calibration_file, *events):
             file.unlink(missing_ok=True)
 
 

@@ -14,6 +14,7 @@ from cod_jax import trees
 from cod_jax.config import from_saved
 from cod_jax.hub import fetch, is_hub_name
 from cod_jax.spec import find_spec
+from cod_jax.storage.calibration import Calibration, read_calibration
 from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS, read_export_record
 from cod_jax.storage.identity import digest, model_identity
 from cod_jax.storage.records import read_checked
@@ -36,6 +37,7 @@ class SavedModel:
         training: What it was trained on, and for how many steps.
         recorded_digest: That of its weights. Format 1 has none.
         training_photos: Reads the record of the photos that it was trained on, which only a run of format 2 has.
+        calibration: What was fitted to these weights on validation data, if anything.
     """
 
     source: str
@@ -45,6 +47,7 @@ class SavedModel:
     training: dict[str, Any]
     recorded_digest: str | None = None
     training_photos: Callable[[], np.ndarray | None] = lambda: None
+    calibration: Calibration | None = None
 
     @functools.cached_property
     def weights_digest(self) -> str:
@@ -84,7 +87,9 @@ def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
         raise UserError(
             f"{run.path} has no checkpoint {checkpoint}. Choose one of {', '.join(choices)}, best.", run.path
         )
-    step = choices.get(checkpoint) or _best_step(steps, lambda step: checkpoints.restore_progress(run, step).best_step)
+    step = choices.get(checkpoint)
+    if step is None:
+        step = _best_step(steps, lambda step: checkpoints.restore_progress(run, step).best_step)
     if step not in steps:
         raise UserError(f"{run.path} has lost its best checkpoint, of step {step}. Try --checkpoint=last.", run.path)
     variables = trees.merge(trees.unflatten(run.frozen()), checkpoints.restore_variables(run, step))
@@ -97,12 +102,13 @@ def _read_run(run: RunFolder, checkpoint: str) -> SavedModel:
         training | {"step": step, "data_fingerprint": record["fingerprints"]["data.train"]},
         run.weights_digest(step),
         run.training_photos,
+        read_calibration(run, run.weights_digest(step)),
     )
 
 
 def _best_step(steps: list[int], best_as_of: Callable[[int], int | None]) -> int:
     try:
-        return best_as_of(steps[-1]) or steps[-1]
+        return steps[-1] if (best := best_as_of(steps[-1])) is None else best
     except UserError as error:
         if len(steps) == 1:
             raise
@@ -124,6 +130,7 @@ def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> Sav
                 source,
             )
         weights = pretrained | weights
+    fitted = record.get("calibration")
     return SavedModel(
         source,
         config,
@@ -131,4 +138,5 @@ def _read_export(source: str, find: Callable[[str], Path], backbone: str) -> Sav
         record["pretrained_fingerprint"],
         record["training"],
         record.get("weights_digest"),
+        calibration=Calibration.from_record(fitted, find(EXPORT_RECORD), "export") if fitted else None,
     )

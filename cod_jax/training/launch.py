@@ -9,10 +9,11 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from cod_jax import runtime, tuning
+from cod_jax import runtime
 from cod_jax.config import resolved
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import distributed
+from cod_jax.training.calibrating import calibrate
 from cod_jax.training.feed import Stream
 from cod_jax.training.final_test import final_test
 from cod_jax.training.fitting import fit
@@ -61,6 +62,8 @@ def train(
                 contextlib.closing(stream(prepared.feed.train, steps)) as batches,
             ):
                 fit(prepared, start, batches, writer, run)
+        if config.calibrate and prepared.splits.validated_on:
+            calibrate(run, [known.photo for known in prepared.splits.validated_on], config)
         return final_test(run, prepared.test_sets, config, overwrite)
 
 
@@ -85,7 +88,6 @@ def _begin(prepared: Preparation, run: RunFolder) -> Start:
 
 
 def _prepare_devices(config: ConfigDict) -> None:
-    tuning.keep_freed_memory()  # Before JAX starts its threads.
     distributed.initialize(config.distributed)
     runtime.prepare_process()
     runtime.warn_of_unused_gpu()

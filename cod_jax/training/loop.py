@@ -17,6 +17,8 @@ from cod_jax.training.stopping import Interrupted, stop_requests
 from input_pipeline.batch_type import Batch
 from input_pipeline.errors import UserError, log
 
+Validation = Callable[[TrainState], dict[str, float]]
+
 
 def steps_ahead() -> int:
     """How far the host runs ahead of the device. A CPU gains nothing by it, and holds every queued step's buffers."""
@@ -30,6 +32,7 @@ class Plan:
     Attributes:
         validate_every: In epochs.
         patience: Validations, and cycles of `cycle_steps`, with no new best before stopping. 0 never stops.
+        judges_start: Whether the starting weights, as step 0, may be the best checkpoint.
     """
 
     steps: range
@@ -39,6 +42,7 @@ class Plan:
     best_by: str
     patience: int
     cycle_steps: int
+    judges_start: bool = False
 
     def is_out_of_patience(self, progress: Progress, step: int) -> bool:
         if not self.patience or progress.best_step is None or progress.stale < self.patience:
@@ -67,7 +71,7 @@ class Loop:
     plan: Plan
     mesh: Mesh
     train_step: Callable[[TrainState, Batch], tuple[TrainState, Any]]
-    validation: Callable[[TrainState], dict[str, float]] | None
+    validation: Validation | None
     checkpoints: Checkpoints
     monitor: Monitor
     progress: Progress
@@ -75,6 +79,10 @@ class Loop:
     def run(self, state: TrainState, batches: Iterable[Batch]) -> None:
         plan, step, interrupted = self.plan, self.plan.steps.start, False
         in_flight: collections.deque[tuple[int, Any]] = collections.deque()
+        if plan.judges_start and self.validation and step == 0:
+            scores = self._validate(self.validation, state, step)
+            log.info("Before training: val loss %.4f, dice %.4f", scores["loss"], scores["dice"])
+            self.checkpoints.save(step, *state.to_host(), self.progress)
         with stop_requests() as should_stop:
             for step, batch in enumerate(batches, start=plan.steps.start + 1):
                 state, scalars = self.train_step(state, to_devices(batch, self.mesh))
@@ -96,6 +104,10 @@ class Loop:
                 if gives_up or interrupted:
                     break
             self.checkpoints.wait()
+        if self.progress.best_step == 0:
+            log.warning(
+                "Note: no step did better on the validation photos than the starting weights, which stay the best."
+            )
         # A request that came during the last validation or save counts too, or a sweep would start its next run.
         if interrupted or should_stop(step + 1):
             raise Interrupted(f"Stopped and saved at step {step}. Run the same command to go on.")
@@ -113,10 +125,14 @@ class Loop:
     def _end_epoch(self, state: TrainState, step: int) -> None:
         plan, progress, scores = self.plan, self.progress, None
         if self.validation and (step == plan.steps.stop or step % (plan.steps_per_epoch * plan.validate_every) == 0):
-            scores = self.validation(state)
-            value = scores["loss"] if plan.best_by == "loss" else -scores[plan.best_by]
-            progress.stale += 1
-            if np.isfinite(value) and (progress.best_value is None or value < progress.best_value):
-                progress.best_step, progress.best_value, progress.stale = step, value, 0
+            scores = self._validate(self.validation, state, step)
         self.monitor.epoch(step, step / plan.steps_per_epoch, progress.epoch, scores)
         progress.epoch = []
+
+    def _validate(self, validation: Validation, state: TrainState, step: int) -> dict[str, float]:
+        scores, progress = validation(state), self.progress
+        value = scores["loss"] if self.plan.best_by == "loss" else -scores[self.plan.best_by]
+        progress.stale += 1
+        if np.isfinite(value) and (progress.best_value is None or value < progress.best_value):
+            progress.best_step, progress.best_value, progress.stale = step, value, 0
+        return scores

@@ -11,7 +11,7 @@ from cod_jax.config import flat_fields, from_saved
 from cod_jax.hub import is_hub_name
 from cod_jax.storage import checkpoints
 from cod_jax.storage.run_folder import RunFolder
-from cod_jax.storage.saved_model import read_model
+from cod_jax.storage.saved_model import SavedModel, read_model
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.learner import Learner
 from cod_jax.trees import Tree
@@ -44,7 +44,7 @@ class Start:
 def new_start(learner: Learner) -> Start:
     config, shapes = learner.config, trees.flatten(learner.shapes)
     if config.init_from:
-        saved = read_model(config.init_from, backbone=_local_backbone(config))
+        saved = starting_model(config)
         if misfits := trees.misfits(trees.flatten(saved.variables), shapes):
             raise UserError(
                 f"{config.init_from} is another network than this config's: {misfits[0]} does not fit.\n"
@@ -71,6 +71,7 @@ def restored_start(run: RunFolder, step: int) -> Start:
     )
 
 
-def _local_backbone(config: ConfigDict) -> str:
+def starting_model(config: ConfigDict) -> SavedModel:
+    """The model that `init_from` names."""
     source = config.model.get("pretrained", "")
-    return "" if is_hub_name(source) else source
+    return read_model(config.init_from, backbone="" if is_hub_name(source) else source)
