@@ -20,8 +20,6 @@ T = TypeVar("T")
 VERSION = 2
 """Part of every cache key. Raise it when decoding, preprocessing or cropping changes."""
 
-_BYTES_PER_PIXEL = 16  # At the peak of decoding a pair.
-
 
 def load_checked(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray]:
     try:
@@ -43,6 +41,9 @@ class Photo:
     def name(self) -> str:
         return f"{self.dataset.name}/{self.dataset.keys[self.index]}"
 
+    def bytes_to_load(self) -> int:
+        return self.dataset.bytes_to_load(self.index)
+
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         pair = load_checked(self.dataset, self.index)
         if self.dataset.has_changed(self.index):  # Its new pixels would be cached under its old digest.
@@ -61,8 +62,7 @@ def decoding(
     """A shelf's `make`, from a function of an item, its photo and its mask. It runs on all cores, in bounded memory."""
 
     def memory(item: T) -> int:
-        photo = photo_of(item)
-        return _BYTES_PER_PIXEL * photo.dataset.pixel_count(photo.index)
+        return photo_of(item).bytes_to_load()
 
     return lambda items: thread_map(lambda item: (item, record(item, *photo_of(item).load())), items, bytes_of=memory)
 

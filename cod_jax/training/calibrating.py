@@ -30,7 +30,6 @@ MOST_PHOTOS = 300
 BIASES = (0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5)
 GAINS = (1.0, 1.5, 2.0, 3.0)
 RIDGE = 0.3
-_BYTES_PER_PIXEL = 16
 
 
 class Sample(NamedTuple):
@@ -65,12 +64,10 @@ def calibrate(run: RunFolder, photos: Sequence[Photo], config: ConfigDict) -> No
             for logits, truth in sketches
         ]
 
-    def bytes_of(photo: Photo) -> int:
-        return _BYTES_PER_PIXEL * photo.dataset.pixel_count(photo.index)
-
     share = photos[jax.process_index() :: jax.process_count()]
     with distributed.failing_together():
-        found = list(itertools.chain(*track(model.map(samples_of, share, bytes_of), "Calibrating", len(share))))
+        searched = model.map(samples_of, share, Photo.bytes_to_load)
+        found = list(itertools.chain(*track(searched, "Calibrating", len(share))))
     samples = list(itertools.chain(*distributed.gather(found)))
     _save(run, model, fit(samples, len(photos)))
 
