@@ -8,8 +8,9 @@ import pytest
 
 import cod_jax
 from cod_jax.cli import main
+from cod_jax.inference.confidence import logistic, object_evidence, photo_evidence
 from cod_jax.inference.export import export
-from cod_jax.inference.objects import logistic, object_evidence, photo_evidence, regions
+from cod_jax.inference.regions import regions
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.calibrating import Sample, fit, regression
 from input_pipeline.synthetic import scene

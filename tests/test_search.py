@@ -2,11 +2,14 @@
 
 import dataclasses
 
+import cv2
 import numpy as np
 import pytest
 
 from cod_jax.inference import boxes
-from cod_jax.inference.objects import detection, regions
+from cod_jax.inference.objects import detection
+from cod_jax.inference.output import Output
+from cod_jax.inference.regions import regions
 from cod_jax.inference.search import Search
 from cod_jax.storage.calibration import Calibration
 from input_pipeline.preprocessing import Preprocessing
@@ -116,3 +119,33 @@ def test_a_search_fades_a_photo_whose_every_object_is_more_likely_false(mode, od
     output = calibrated(photo)
     assert output.probability().max() == pytest.approx(peak, abs=1e-3)
     np.testing.assert_allclose(output.sketch(), (search(mode)(photo).sketch() - 1) * 2, atol=1e-4)
+
+
+def output_of(logits, shape=None, trust=1.0):
+    return Output({"mask": logits.astype(np.float32)}, (*(shape or logits.shape), 3), trust=trust)
+
+
+@pytest.mark.parametrize("shape", [(120, 160), (1500, 2001)])
+@pytest.mark.parametrize(("threshold", "trust"), [(0.5, 1), (0.9, 1), (0.2, 1), (0.2, 0.4), (0.5, 0.4)])
+def test_the_objects_are_what_the_map_marks_at_the_threshold(shape, threshold, trust):
+    rows, columns = np.mgrid[:120, :160]
+    logits = np.maximum(20 - np.hypot(rows - 5, columns - 40), 12 - np.hypot(rows - 80, columns - 120)) / 2.1
+    calibration = Calibration(0.0, 1.0, (0, 1, 0), (-3, 2, 1), 0)
+    found, painted = detection(output_of(logits, shape, trust), calibration, threshold), np.zeros(shape, bool)
+    for one in found.objects:
+        painted[one.y : one.y + one.height, one.x : one.x + one.width] |= one.mask
+        (outline,) = one.outline
+        assert cv2.contourArea(outline.astype(np.float32)) == pytest.approx(one.area, rel=0.03)
+        assert outline.min(0) == pytest.approx((one.x, one.y), abs=1)
+    assert np.count_nonzero(painted != (found.probability > threshold)) <= 2
+    plain = detection(output_of(logits, shape), calibration)
+    assert found.presence == plain.presence
+    assert [one.confidence for one in found.objects] == [one.confidence for one in plain.objects if threshold < trust]
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (1, 9), (2, 2)])
+def test_the_thinnest_object_has_an_outline_with_an_area(sides):
+    logits = np.full((20, 20), -5)
+    logits[3 : 3 + sides[0], 4 : 4 + sides[1]] = 5
+    ((outline,),) = (one.outline for one in detection(output_of(logits), None).objects)
+    assert cv2.contourArea(outline.astype(np.float32)) == sides[0] * sides[1]

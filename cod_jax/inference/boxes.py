@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from cod_jax.inference.objects import regions
+from cod_jax.inference.regions import regions
 from input_pipeline.views import Box, box_at, centre_of, rescaled, sides_of
 
 MARGIN = 1.5

@@ -1,31 +1,32 @@
-"""The objects in a map of logits, and how sure a calibrated model is of them."""
+"""The objects that a search found, in the photo's own pixels."""
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from cod_jax.inference.confidence import NO_EVIDENCE, logistic, object_evidence, photo_evidence
 from cod_jax.inference.output import Output
+from cod_jax.inference.regions import Region, regions, tight
 from cod_jax.storage.calibration import Calibration
-from input_pipeline.views import Box, part, rescaled
+from input_pipeline.settings import Rule
+from input_pipeline.views import part, rescaled
 
-_GAP = 0.02
-"""Pieces that lie closer than twice this share of the picture's mean side are one object."""
-_FIRM = 2.0
-
-
-class Region(NamedTuple):
-    """An object's box in the map, and which pixels of that box are its own."""
-
-    box: Box
-    pixels: np.ndarray
+THRESHOLD = Rule(above=0, below=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class FoundObject:
-    """Its bounding box and area in the photo's pixels, and the probability that most of it is a true object."""
+    """One object, in the pixels of the upright photo.
+
+    Attributes:
+        x, y, width, height: Its bounding box.
+        area: How many pixels it has.
+        confidence: The probability that most of it is a true object.
+        mask: Which pixels of the box are its own, as a boolean (height, width) array.
+    """
 
     x: int
     y: int
@@ -33,6 +34,16 @@ class FoundObject:
     height: int
     area: int
     confidence: float | None
+    mask: np.ndarray = dataclasses.field(repr=False, compare=False)
+
+    @functools.cached_property
+    def outline(self) -> list[np.ndarray]:
+        """A (K, 2) polygon of x and y for each of its pieces. They run along pixels' borders, and leave holes in."""
+        # OpenCV's contours run through the centres of pixels. At twice the size, those round to the corners.
+        doubled = self.mask.repeat(2, 0).repeat(2, 1).view(np.uint8)
+        pieces = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        corners = (cv2.approxPolyDP((piece + 1) // 2, 0.6, True) for piece in pieces)
+        return [piece[:, 0].astype(float) + np.array([self.x, self.y]) for piece in corners]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,66 +51,58 @@ class Detection:
     """What `Model.detect` returns. A model that was not calibrated has None for `presence` and each `confidence`.
 
     Attributes:
-        probability: The float32 (H, W) map that `predict` gives.
         presence: The probability that the photo holds an object.
         objects: The most confident first.
     """
 
-    probability: np.ndarray
     presence: float | None
     objects: list[FoundObject]
+    _output: Output = dataclasses.field(repr=False, compare=False)
+
+    @functools.cached_property
+    def probability(self) -> np.ndarray:
+        """The float32 (H, W) map that `predict` gives."""
+        return self._output.probability()
 
 
-def regions(logits: np.ndarray, level: float = 0.0) -> list[Region]:
-    """What lies above `level`, with the greatest sum of logits first."""
-    above = (logits > level).astype(np.uint8)
-    reach = 2 * round(_GAP * math.sqrt(logits.size)) + 1
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(above, np.ones((reach, reach), np.uint8)))
-    found = []
-    for label in range(1, count):
-        left, top, width, height = stats[label, :4].tolist()
-        grown = (top, top + height, left, left + width)
-        own = (part(labels, grown) == label) * part(above, grown)
-        x, y, width, height = cv2.boundingRect(own)
-        box = (top + y, top + y + height, left + x, left + x + width)
-        found.append(Region(box, own[y : y + height, x : x + width] > 0))
-    return sorted(found, key=lambda region: -(part(logits, region.box)[region.pixels] - level).sum())
-
-
-def object_evidence(logits: np.ndarray, region: Region) -> np.ndarray:
-    """A constant, and how high and how firm a region's logits are. Its size is left out, as small animals are wanted.
-
-    Probabilities saturate, so a false find's mean is as high as a true one's. Its logits are lower, and less steep.
-    """
-    near = part(logits, region.box)
-    own = near[region.pixels]
-    firmness = np.count_nonzero(own > _FIRM) / np.count_nonzero(near > -_FIRM)
-    return np.array([1, np.log1p(own.mean()), firmness])
-
-
-def photo_evidence(logits: np.ndarray, found: list[Region]) -> np.ndarray:
-    """A constant, the highest logit on a compressed scale, and the firmness of the main region."""
-    return np.array([1, np.arcsinh(logits.max()), object_evidence(logits, found[0])[2] if found else 0])
-
-
-def faded_if_doubtful(output: Output, calibration: Calibration) -> Output:
-    """If every object is more likely false than true, the probabilities are scaled by the best one's confidence."""
+def detection(output: Output, calibration: Calibration | None, threshold: float = 0.5) -> Detection:
+    """The objects where the probability is above `threshold`. How sure the model is does not depend on that."""
+    THRESHOLD.check("threshold", threshold)
     sketch = output.sketch()
-    best = max((logistic(calibration.confidence, object_evidence(sketch, one)) for one in regions(sketch)), default=1)
-    return output if best >= 0.5 else dataclasses.replace(output, trust=best)
+    judged = regions(sketch)
+    presence = logistic(calibration.presence, photo_evidence(sketch, judged)) if calibration else None
+    level = math.log(threshold / (output.trust - threshold)) if threshold < output.trust else math.inf
+    found = judged if level == 0 else regions(sketch, level)
+    if not found:
+        return Detection(presence, [], output)
 
-
-def detection(output: Output, calibration: Calibration | None) -> Detection:
-    sketch = output.sketch()
-    found, objects = regions(sketch), []
+    confidences = _confidences(sketch, judged, calibration) if calibration else None
+    is_sketch_whole = sketch.shape == output.image_shape[:2]
+    marked = None if is_sketch_whole else output.drawn(output.image_shape) > level
+    objects = []
     for region in found:
-        top, bottom, left, right = rescaled(region.box, sketch.shape, output.image_shape)
-        area = round(np.count_nonzero(region.pixels) * math.prod(output.image_shape[:2]) / sketch.size)
-        confidence = logistic(calibration.confidence, object_evidence(sketch, region)) if calibration else None
-        objects.append(FoundObject(left, top, right - left, bottom - top, area, confidence))
-    presence = logistic(calibration.presence, photo_evidence(sketch, found)) if calibration else None
-    return Detection(output.probability(), presence, sorted(objects, key=lambda one: -(one.confidence or 0)))
+        (top, bottom, left, right), mask = region if marked is None else _in_detail(region, sketch.shape, marked)
+        confidence = None if confidences is None else float(region.of(confidences).max())
+        objects.append(FoundObject(left, top, right - left, bottom - top, int(mask.sum()), confidence, mask))
+    return Detection(
+        presence, sorted((one for one in objects if one.area), key=lambda one: -(one.confidence or 0)), output
+    )
 
 
-def logistic(weights: tuple[float, ...], evidence: np.ndarray) -> float:
-    return float(0.5 + 0.5 * np.tanh(evidence @ weights / 2))
+def _confidences(sketch: np.ndarray, judged: list[Region], calibration: Calibration) -> np.ndarray:
+    """A map with each region's confidence in its pixels."""
+    values = np.full(sketch.shape, logistic(calibration.confidence, NO_EVIDENCE), np.float32)
+    for region in judged:
+        part(values, region.box)[region.pixels] = logistic(calibration.confidence, object_evidence(sketch, region))
+    return values
+
+
+def _in_detail(region: Region, sketch_shape: tuple[int, ...], marked: np.ndarray) -> Region:
+    """Of a large photo's marked pixels, those in or beside a region of its sketch."""
+    near = np.zeros(sketch_shape, np.uint8)
+    part(near, region.box)[:] = region.pixels
+    top, bottom, left, right = np.clip(np.add(region.box, (-2, 2, -2, 2)), 0, np.repeat(sketch_shape, 2)).tolist()
+    near = cv2.dilate(near[top:bottom, left:right], np.ones((5, 5), np.uint8))
+    box = rescaled((top, bottom, left, right), sketch_shape, marked.shape)
+    under = part(marked, box)
+    return tight(box, under & (cv2.resize(near, under.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) > 0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cod_jax.inference import boxes
 from cod_jax.inference.batching import Logits
-from cod_jax.inference.objects import faded_if_doubtful
+from cod_jax.inference.confidence import faded_if_doubtful
 from cod_jax.inference.output import Output, Patch, resized
 from cod_jax.storage.calibration import Calibration
 from input_pipeline.preprocessing import Preprocessing

@@ -18,7 +18,7 @@ class Calibration:
 
     Attributes:
         bias, gain: The mask's logits are shifted by the one, and then scaled by the other.
-        presence, confidence: The weights of the logistic regressions in `inference.objects`.
+        presence, confidence: The weights of the logistic regressions in `inference.confidence`.
         photos: How many validation photos it was fitted on.
     """
 

@@ -10,9 +10,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax.console import track
+from cod_jax.inference.confidence import logistic, object_evidence, photo_evidence
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
-from cod_jax.inference.objects import logistic, object_evidence, photo_evidence, regions
+from cod_jax.inference.regions import regions
 from cod_jax.inference.search import Search
 from cod_jax.metrics import score_image
 from cod_jax.storage.calibration import Calibration, write_calibration
@@ -95,10 +96,7 @@ def fit(samples: Sequence[Sample], photos: int) -> Calibration:
         logits = (sample.logits.astype(np.float32) + bias) * gain
         found = regions(logits)
         scenes.append((photo_evidence(logits, found), bool(sample.truth.any())))
-        objects += [
-            (object_evidence(logits, region), part(sample.truth, region.box)[region.pixels].mean() > 0.5)
-            for region in found
-        ]
+        objects += [(object_evidence(logits, region), region.of(sample.truth).mean() > 0.5) for region in found]
     return Calibration(bias, gain, regression(scenes, 3), regression(objects, 3), photos)
 
 
