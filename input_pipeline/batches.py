@@ -49,7 +49,7 @@ class Batches:
         for row, position in enumerate(step * self.batch_size + row for row in self._rows):
             epoch, index = divmod(position, len(self.examples))
             example = self.examples[self._order(epoch)[index] if self._augmentation else index]
-            (image, mask), flip = example.read(), 0
+            (image, mask), flip = example.read_for_training() if self._augmentation else example.read(), 0
             if self._augmentation:
                 image, mask, flip = self._augmentation(
                     image, mask, np.random.default_rng([self._seed, _AUGMENT, position])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ENTRIES = "entries"
-KINDS = ("photos", "crops", "images", "features", "compiled")
+KINDS = ("photos", "crops", "images", "features", "lessons", "compiled")
 """An entry is the file ENTRIES/KEY.KIND."""
 
 _KEY = "[0-9a-f]{32}"

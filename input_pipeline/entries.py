@@ -119,6 +119,16 @@ class Shelf(Generic[T]):
         except OSError:
             return False
 
+    def each(self, items: Iterable[T]) -> Iterator[tuple[T, np.void]]:
+        """Every item with its record, for one use: those that are missing are made and not kept. They come last."""
+        missing = []
+        for item in items:
+            if self._is_there(self.path(item)):
+                yield item, self.read(item)
+            else:
+                missing.append(item)
+        yield from ((item, record[()]) for item, record in self._make(iter(missing)))
+
     def write(self, item: T, record: np.ndarray) -> None:
         with writing_to(self._lease.root):
             write_entry(self.path(item), record.tobytes())

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
+import cv2
 import numpy as np
 
 from input_pipeline.cache import Lease
@@ -19,6 +20,9 @@ T = TypeVar("T")
 
 VERSION = 2
 """Part of every cache key. Raise it when decoding, preprocessing or cropping changes."""
+
+TEACHER_SHARE = 0.4
+"""Below a half, so that the true mask still decides on which side of the outline a pixel lies."""
 
 
 def load_checked(dataset: Dataset, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +77,7 @@ class ExampleStore:
     Attributes:
         images: Each example's preprocessed image and mask, not flipped, since flipping them costs less than reading.
         features: A frozen encoder's outputs for each example and flip, if they are cached.
+        lessons: A teacher's probabilities for each training example, if there is a teacher.
     """
 
     def __init__(self, preprocessing: Preprocessing, lease: Lease) -> None:
@@ -84,6 +89,7 @@ class ExampleStore:
             lease, "images", dtype, self._pair_key, decoding(self._record, lambda example: example.photo)
         )
         self.features: Shelf[Example] | None = None
+        self.lessons: Shelf[Example] | None = None
 
     def _pair_key(self, example: "Example") -> str:
         return cache_key(self.key, example.photo.pair_id, example.view._replace(flip=0))
@@ -116,6 +122,13 @@ class Example(NamedTuple):
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         record = self.store.images.read(self)
         return flipped(record["image"], self.view.flip), flipped(record["mask"], self.view.flip)
+
+    def read_for_training(self) -> tuple[np.ndarray, np.ndarray]:
+        """With the teacher's probabilities, if there are any, mixed into the mask."""
+        image, mask = self.read()
+        if self.store.lessons:
+            mask = cv2.addWeighted(mask, 1 - TEACHER_SHARE, self.store.lessons.read(self)["mask"], TEACHER_SHARE, 0)
+        return image, mask
 
     def read_features(self) -> list[np.ndarray]:
         """One map for each of the encoder's levels, or none if they are not cached."""

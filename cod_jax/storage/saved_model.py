@@ -22,7 +22,7 @@ from cod_jax.storage.run_folder import RunFolder
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError, log
 
-SHIPPED = "shipped"
+SHIPPED, FAST = "shipped", "fast"
 SHIPPED_FOLDER = Path(__file__).parents[1] / SHIPPED
 
 Location = str | os.PathLike[str]
@@ -61,18 +61,39 @@ class SavedModel:
 
 def read_model(model: Location | None, checkpoint: str | int = "best", backbone: Location = "") -> SavedModel:
     """The arguments are those of `cod_jax.load`."""
-    name = SHIPPED if model is None else os.fspath(model)
-    folder = SHIPPED_FOLDER if model in (None, SHIPPED) else Path(name).expanduser().absolute()
+    name, folder = _locate(model)
     run = RunFolder(folder)
     if run.record_file.is_file():
         return _read_run(run, str(checkpoint))
     if checkpoint not in ("best", "last"):
         raise UserError(f"{name} is not a run folder, so it has no checkpoint {checkpoint}.", name)
+    return _read_export(*_export_files(name, folder), os.fspath(backbone))
+
+
+def read_config(model: Location | None) -> ConfigDict:
+    """The config that a model was trained with. No weights are read."""
+    name, folder = _locate(model)
+    if (run := RunFolder(folder)).record_file.is_file():
+        return from_saved(run.record()["config"])
+    return from_saved(read_export_record(_export_files(name, folder)[1](EXPORT_RECORD))["config"])
+
+
+def _locate(model: Location | None) -> tuple[str, Path]:
+    if model in (None, SHIPPED):
+        return SHIPPED, SHIPPED_FOLDER
+    name = os.fspath(model or "")
+    folder = Path(name).expanduser().absolute()
+    is_model = RunFolder(folder).record_file.is_file() or (folder / EXPORT_RECORD).is_file()
+    return name, SHIPPED_FOLDER / FAST if model == FAST and not is_model else folder
+
+
+def _export_files(name: str, folder: Path) -> tuple[str, Callable[[str], Path]]:
+    """An export's source, and how to find each of its files."""
     if (folder / EXPORT_RECORD).is_file():
-        return _read_export(str(folder), folder.joinpath, os.fspath(backbone))
+        return str(folder), folder.joinpath
     hint = f"A model is a run folder (with run.json), or an export (with {EXPORT_RECORD}) on disk or on the hub."
     if is_hub_name(name) and not folder.parent.exists() and not name.startswith("runs/"):  # Not a mistyped run.
-        return _read_export(name, lambda file: fetch(name, file, hint), os.fspath(backbone))
+        return name, lambda file: fetch(name, file, hint)
     raise UserError(f"There is no model at {name}. {hint}", name)
 
 

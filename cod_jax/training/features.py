@@ -14,7 +14,7 @@ from cod_jax.inference.folding import fold
 from cod_jax.layers.target import tracing_for
 from cod_jax.trees import Tree
 from input_pipeline.entries import Shelf
-from input_pipeline.examples import Example
+from input_pipeline.examples import Example, ExampleStore
 from input_pipeline.storage import cache_key
 
 VERSION = 2
@@ -29,15 +29,20 @@ def cache_features(
     """Gives the examples, which share a store, their features as float16, for each flip that is wanted of them.
 
     A flipped image's features are not its flipped features, so each flip is an entry of its own.
-    `dtype` is the config's.
     """
+    views = [example.flipped(flip) for examples, flips in wanted for example in examples for flip in flips]
+    store = views[0].store
+    store.features = feature_shelf(network, frozen, dtype, store)
+    store.features.fill(views, track, "Computing features")
+
+
+def feature_shelf(network: nn.Module, frozen: Tree, dtype: str, store: ExampleStore) -> Shelf[Example]:
+    """Where the features of a store's examples are kept. `dtype` is the config's."""
 
     def encode(weights: Tree, images: jax.Array) -> list[jax.Array]:
         levels: Any = network.apply(weights, images, method="encode")
         return [level.astype(np.float16) for level in levels]
 
-    views = [example.flipped(flip) for examples, flips in wanted for example in examples for flip in flips]
-    store = views[0].store
     with tracing_for("plain"):
         program = jax.jit(encode).lower(frozen, jax.ShapeDtypeStruct((1, *store.preprocessing.shape), np.uint8))
     # A backbone's code can be edited, or given other settings, with no change to its weights.
@@ -57,5 +62,4 @@ def cache_features(
             for row, example in enumerate(batch):
                 yield example, np.array(tuple(level[row] for level in levels), record)
 
-    store.features = Shelf(store.lease, "features", record, lambda view: cache_key(encoder, view.input_key), make)
-    store.features.fill(views, track, "Computing features")
+    return Shelf(store.lease, "features", record, lambda view: cache_key(encoder, view.input_key), make)
