@@ -1,4 +1,4 @@
-"""The optimised CAMO-UNet: CBAM on the skips, eq. 1 under eq. 2 for convolutions, eq. 3 for attention blocks."""
+"""The optimised CAMO-UNet: CBAM on the skips, and learning rates that depend on depth and on attention (eq. 1-3)."""
 
 from ml_collections import ConfigDict
 

@@ -11,7 +11,7 @@ import pytest
 
 from cod_jax import schedules, trees
 from cod_jax.layers import record_attention
-from cod_jax.optim.optimizer import Optimizer, OptimizerSettings, make_optimizer
+from cod_jax.optim.optimizer import FOLLOW_RUN, Optimizer, OptimizerSettings, make_optimizer
 from cod_jax.optim.packing import Packing
 from cod_jax.sharding import data_mesh
 from cod_jax.spec import Predictions
@@ -94,6 +94,22 @@ def test_equation_3_follows_the_attention_and_spares_the_convolutions():
     assert quiet["gate1"] == close_to(5, 3, 2)
     assert lively["gate1"] == close_to(7, 3.5, 3)
     assert quiet["conv1"] == lively["conv1"] == close_to(5, 5, 5)
+
+
+@pytest.mark.parametrize("steps", [64, 160])
+def test_cycles_and_decay_can_follow_the_runs_length(steps):
+    following = {"cycle_steps": FOLLOW_RUN, "attention_decay": FOLLOW_RUN}
+    optimizer = made(steps, schedule="cyclic", learning_rate=1, attention_schedule=True, **following)
+    rates = rates_of(optimizer, [0] * (steps + 1))
+    assert rates["conv2"][:: steps // 8] == close_to(0, *[1, 0] * 4)
+    assert rates["conv0"][:: steps // 32] == close_to(0, *[1, 0] * 16)
+    assert rates["gate1"][:: steps // 2] == close_to(1, math.exp(-2), math.exp(-4))
+    assert OptimizerSettings(schedule="cyclic", **following).cycle_length(2, steps) == steps // 4
+
+
+def test_a_run_too_short_for_its_cycles_still_learns():
+    rates = rates_of(made(4, schedule="cyclic", learning_rate=1, cycle_steps=FOLLOW_RUN), [0] * 4)
+    assert rates["conv0"] == close_to(0, 1, 0, 1)
 
 
 def test_depth_scale_lowers_shallow_rates_and_warm_up_ramps_all():

@@ -1,7 +1,7 @@
 """AdamW or Muon, with one learning-rate group per depth and kind of layer."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,6 +16,10 @@ from input_pipeline.settings import setting
 KINDS = {"adam": optax.scale_by_adam, "muon": scale_by_muon}
 SCHEDULES = ("constant", "polynomial", "cosine", "cyclic", "cyclic_cosine")
 POLYNOMIAL_POWER = 0.9
+FOLLOW_RUN = -1
+"""As `cycle_steps` or `attention_decay`, it has the value worked out from the run's length."""
+CYCLES_IN_A_RUN = 4
+ATTENTION_DECAY_IN_A_RUN = 4.0  # Eq. 3 ends at exp(-4) of its start, and averages a quarter, as the cycles do.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,16 +33,30 @@ class OptimizerSettings:
     schedule: str = setting("constant", choices=SCHEDULES)
     warmup_steps: int = setting(0, at_least=0, at_most=10**9)
     depth_scale: float = setting(1.0, at_least=0)
-    cycle_steps: int = setting(10, at_least=1, at_most=10**7)
+    cycle_steps: int = setting(10, at_least=FOLLOW_RUN, at_most=10**7)
     attention_schedule: bool = False
     attention_weight: float = setting(0.5, at_least=0)
-    attention_decay: float = setting(5e-4, at_least=0)
+    attention_decay: float = setting(5e-4, at_least=FOLLOW_RUN)
     weight_decay: float = setting(0.0, at_least=0)
     clip_value: float = setting(0.0, at_least=0)
 
-    def cycle_length(self, depth: int) -> int:
-        """The steps in one cycle of the rate at this depth, or 0 if it has none."""
-        return 2 * self.cycle_steps * 2**depth if self.schedule.startswith("cyclic") else 0
+    def alpha(self, deepest: int, total_steps: int) -> float:
+        """Eq. 1's half cycle at depth 0. Fitted to the run, it brings every depth's rate down at the last step."""
+        return self.cycle_steps if self.cycle_steps > 0 else max(1, total_steps / (2 * CYCLES_IN_A_RUN * 2**deepest))
+
+    def decay(self, total_steps: int) -> float:
+        """Eq. 3's k."""
+        return self.attention_decay if self.attention_decay >= 0 else ATTENTION_DECAY_IN_A_RUN / total_steps
+
+    def cycle_length(self, deepest: int, total_steps: int = 0) -> int:
+        """The steps in one cycle of the deepest group's rate, or 0 if it has none."""
+        return round(2 * self.alpha(deepest, total_steps) * 2**deepest) if self.schedule.startswith("cyclic") else 0
+
+
+def kept_schedule(fields: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a saved run's flat fields, those that `fields` leave to follow the run. It resumes with its own values."""
+    names = ("optimizer.cycle_steps", "optimizer.attention_decay")
+    return {name: saved[name] for name in names if fields[name] == FOLLOW_RUN}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +93,7 @@ def make_optimizer(
     packing = Packing.of(params, buffer_of)
     deepest = max(level for _, level in groups.values())
     rates = {
-        f"{kind}_{level}": _group_rate(settings, total_steps, kind, level, settings.depth_scale ** (deepest - level))
+        f"{kind}_{level}": _group_rate(settings, total_steps, kind, level, deepest)
         for kind, level in sorted(set(groups.values()))
     }
     labels = {buffer: f"{kind}_{level}" for buffer, (kind, level) in groups.items()}
@@ -87,7 +105,8 @@ def make_optimizer(
     return Optimizer(optax.chain(*parts, schedules.by_group(rates, labels)), packing)
 
 
-def _group_rate(settings: OptimizerSettings, total_steps: int, kind: str, depth: int, scale: float) -> Any:
+def _group_rate(settings: OptimizerSettings, total_steps: int, kind: str, depth: int, deepest: int) -> Any:
+    scale, alpha = settings.depth_scale ** (deepest - depth), settings.alpha(deepest, total_steps)
     high = (settings.backbone_rate if kind == BACKBONE else settings.learning_rate) * scale
     low = min(settings.min_rate, high)
 
@@ -96,13 +115,13 @@ def _group_rate(settings: OptimizerSettings, total_steps: int, kind: str, depth:
 
     if kind == "attention" and settings.attention_schedule:
         peak = warmed(optax.constant_schedule(high))
-        return schedules.scale_by_attention(low, peak, depth, settings.attention_weight, settings.attention_decay)
+        return schedules.scale_by_attention(low, peak, depth, settings.attention_weight, settings.decay(total_steps))
     cosine = schedules.cosine_annealing(low, high, total_steps)
     choices = {
         "constant": optax.constant_schedule(high),
         "polynomial": optax.polynomial_schedule(high, low, POLYNOMIAL_POWER, total_steps),
         "cosine": cosine,
-        "cyclic": schedules.triangular_cycle(low, high, settings.cycle_steps, depth),
-        "cyclic_cosine": schedules.triangular_cycle(low, cosine, settings.cycle_steps, depth),
+        "cyclic": schedules.triangular_cycle(low, high, alpha, depth),
+        "cyclic_cosine": schedules.triangular_cycle(low, cosine, alpha, depth),
     }
     return schedules.scale_by_rate(warmed(choices[settings.schedule]))

@@ -140,6 +140,7 @@ class RunFolder:
 
     def _differences(self, fields: Mapping[str, Any], fingerprints: Mapping[str, str]) -> list[str]:
         from cod_jax.config import flat_fields, from_saved  # Loads JAX, which a report may do without.
+        from cod_jax.optim.optimizer import kept_schedule
 
         record = self.record()
         saved = record["config"]
@@ -148,7 +149,7 @@ class RunFolder:
         saved = flat_fields(from_saved(saved))
         differences = [
             f"{name} was {saved.get(name)!r} and is now {value!r}"
-            for name, value in result_fields(fields).items()
+            for name, value in (result_fields(fields) | kept_schedule(fields, saved)).items()
             if saved.get(name) != value and name not in LENGTH_FIELDS
         ]
         known = record["fingerprints"]

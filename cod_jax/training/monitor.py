@@ -57,7 +57,7 @@ class Monitor:
         # Rows past the checkpoint belong to steps that are about to be taken again.
         self._history = [row for row in run.history() if row["step"] <= steps.start]
         self._times: collections.deque[float] = collections.deque(maxlen=log_every + 1)
-        self._losses: collections.deque[dict[str, float]] = collections.deque(maxlen=log_every)
+        self._recent: collections.deque[dict[str, float]] = collections.deque(maxlen=log_every)
         self._task = bar.add_task("Compiling", total=steps.stop, completed=steps.start, visible=is_primary())
         self._last_line = time.monotonic()
 
@@ -68,12 +68,13 @@ class Monitor:
     def step(self, step: int, scalars: Mapping[str, Any]) -> None:
         now = time.monotonic()
         self._times.append(now)
-        self._losses.append(scores_of(scalars, ["loss"]))
+        # Rates are averaged too: one sampled every `log_every` steps could meet a cycle at the same point each time.
+        self._recent.append(scores_of(scalars, ["loss", "rate"]))
         speed = (len(self._times) - 1) * self._batch_size / max(now - self._times[0], 1e-9)
-        status = f"loss {statistics.fmean(row['loss'] for row in self._losses):.4f}, {speed:.1f} images/s"
+        status = f"loss {statistics.fmean(row['loss'] for row in self._recent):.4f}, {speed:.1f} images/s"
         self._bar.update(self._task, completed=step, description=status)
         if step % self._log_every == 0 or step == self._total:
-            self._write(step, {**_average(self._losses), "images_per_second": speed, **scores_of(scalars, ["rate"])})
+            self._write(step, {**_average(self._recent), "images_per_second": speed})
         if self._bar.disable and speed and now - self._last_line > _LINE_SECONDS:
             minutes = (self._total - step) * self._batch_size / speed / 60
             self._say(f"Step {step}/{self._total}: {status}, {minutes:.0f} min left")
