@@ -31,9 +31,11 @@ class RunFields:
     remat: bool = setting(False, changes_result=False)
     dtype: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     init_from: str = ""
+    teacher: str = ""
     cache_features: bool = True  # Cached features are rounded to float16.
     checkpoint_every: int = setting(1000, at_least=1, changes_result=False)
     log_every: int = setting(20, at_least=1, changes_result=False)
+    profile: int = setting(0, at_least=0, at_most=100, changes_result=False)
     validate_every: int = setting(1, at_least=1)
     best_by: str = setting("loss", choices=("loss", "dice"))
     patience: int = setting(0, at_least=0)

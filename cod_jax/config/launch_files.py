@@ -1,6 +1,7 @@
 """Presets and launch files. A launch file is the only code that we run, and only when the user names it."""
 
 import contextlib
+import inspect
 import os
 import runpy
 import sys
@@ -71,16 +72,20 @@ def launch_file(name: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """The config of a preset or launch file. `overrides` maps dotted field names to values."""
-    get_config = launch_file(name)["get_config"]
+    """The config of a preset or launch file. `overrides` maps dotted field names to values.
+
+    Those that `get_config` names as parameters are given to it too, so that other fields can follow from them.
+    """
+    get_config, overrides = launch_file(name)["get_config"], overrides or {}
     try:
         with _importing_beside(_locate(name)):
-            config = get_config()
+            wanted = inspect.signature(get_config).parameters.keys() & overrides.keys()
+            config = get_config(**{field: overrides[field] for field in wanted})
     except (AttributeError, KeyError, TypeError) as error:  # How a ConfigDict refuses a name or a type.
         raise UserError(f"{name}: {' '.join(str(error).split())}", name) from error
     if not isinstance(config, ConfigDict) or "model" not in config:
         raise UserError(f"get_config() in {name} must return a config that starts from default_config(MODEL).", name)
-    return override(config.lock(), overrides or {})
+    return override(config.lock(), overrides)
 
 
 def use_code(file: str | os.PathLike[str] | None) -> None:

@@ -14,7 +14,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.preprocessing import Preprocessing
 from input_pipeline.settings import Rule, rules_of
 
-_PATH_FIELDS = (*DATASET_FIELDS, "init_from")
+_PATH_FIELDS = (*DATASET_FIELDS, "init_from", "teacher")
 """They take a string, a path, a list of them or a number."""
 
 

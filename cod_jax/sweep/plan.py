@@ -9,7 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cod_jax.config import flat_fields, from_saved, launch_file, load_config, override, resolved
+from cod_jax.config import flat_fields, from_saved, launch_file, load_config, resolved
 from cod_jax.report.inputs import read_trials
 from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
@@ -135,7 +135,7 @@ def _variant_configs(
     configs = {}
     for variant, fields in variants.items():
         try:
-            config = configs[variant] = resolved(override(load_config(source, fields), overrides))
+            config = configs[variant] = resolved(load_config(source, {**fields, **overrides}))
         except UserError as error:
             raise UserError(f"{source}, variant {variant}: {error}") from None
         if distributed.is_asked_for(config.distributed):

@@ -10,6 +10,7 @@ from cod_jax.spec import from_fields
 from cod_jax.training.features import cache_features
 from cod_jax.training.learner import Learner
 from cod_jax.training.splits import Splits
+from cod_jax.training.teaching import add_lessons
 from cod_jax.trees import Tree
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batch_type import Batch
@@ -37,6 +38,8 @@ class Feed:
 
     def add_features(self, learner: Learner, frozen: Tree) -> None:
         """Has the batches carry a frozen encoder's cached outputs, where the config allows it."""
+        if learner.config.teacher:
+            add_lessons(learner.config, self.train.examples)
         if not (learner.config.cache_features and learner.spec.has_frozen_encoder(learner.config)):
             return
         if not self.augmentation.only_flips:

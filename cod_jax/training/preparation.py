@@ -15,6 +15,7 @@ from cod_jax.training.feed import Feed
 from cod_jax.training.learner import Learner
 from cod_jax.training.loop import Plan
 from cod_jax.training.splits import FORMAT_1, Splits, TrainingData
+from cod_jax.training.teaching import check_teacher
 from cod_jax.training.weights import Start, new_start
 from input_pipeline.datasets import Dataset, open_datasets
 
@@ -81,6 +82,8 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
     test_sets = open_datasets(config.data.test, "test")
     test_fingerprints = data.check_apart(test_sets)
     done = run.resume_step(flat_fields(config), data.fingerprints_for(run), overwrite)
+    if config.teacher:
+        check_teacher(config)
     learner = Learner(config)
     start = None if done else new_start(learner)
     split = run.record().get("split", FORMAT_1) if done else None
