@@ -1,5 +1,6 @@
 """Views: the ways in which a network may be shown a photo."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -59,6 +60,18 @@ def box_at(centre: np.ndarray, sides: np.ndarray, shape: tuple[int, ...]) -> Box
     sides = np.clip(np.rint(sides), 1, shape[:2]).astype(int)
     top, left = np.clip(np.rint(centre - sides / 2), 0, np.subtract(shape[:2], sides)).astype(int).tolist()
     return top, top + int(sides[0]), left, left + int(sides[1])
+
+
+def grown(box: Box, margin: int, shape: tuple[int, ...]) -> Box:
+    """With this margin on each side, as far as an array of this shape reaches."""
+    top, bottom, left, right = box
+    return max(top - margin, 0), min(bottom + margin, shape[0]), max(left - margin, 0), min(right + margin, shape[1])
+
+
+def joined(boxes: Sequence[Box]) -> Box:
+    """The smallest box that holds them all."""
+    tops, bottoms, lefts, rights = zip(*boxes, strict=True)
+    return min(tops), max(bottoms), min(lefts), max(rights)
 
 
 def centre_of(box: Box) -> np.ndarray:

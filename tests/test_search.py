@@ -103,6 +103,16 @@ def test_near_pieces_are_one_object_and_the_strongest_comes_first():
     assert regions(logits)[0].pixels.sum() == 40 * 37
 
 
+def test_specks_belong_to_their_animal_but_a_neighbour_of_its_size_does_not():
+    logits = np.full((400, 400), -5, np.float32)
+    for left in range(20, 260, 30):  # A stick insect behind twigs, and a foot.
+        logits[50:56, left : left + 26] = 4
+    logits[110:113, 100:103] = 1
+    logits[300:340, 50:90] = logits[300:340, 102:140] = 3
+    assert [region.box for region in regions(logits)] == [(50, 113, 20, 256), (300, 340, 50, 90), (300, 340, 102, 140)]
+    assert sum(region.pixels.sum() for region in regions(logits)) == (logits > 0).sum()
+
+
 def test_a_detection_is_in_the_photos_pixels_and_has_no_confidence_without_calibration():
     output = search("thorough")(photo_with((1500, 2000), (600, 900, 1000, 1400)))
     plain, even = detection(output, None), detection(output, Calibration(0.0, 1.0, (0,) * 3, (0,) * 3, 0))

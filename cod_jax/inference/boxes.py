@@ -5,14 +5,16 @@ import math
 
 import numpy as np
 
-from cod_jax.inference.regions import regions
-from input_pipeline.views import Box, box_at, centre_of, rescaled, sides_of
+from cod_jax.inference.regions import pieces
+from input_pipeline.views import Box, box_at, centre_of, joined, rescaled, sides_of
 
 MARGIN = 1.5
 LEAST_SIDE = 0.3
 FAINTEST = -3.0
 """With no logit above 0, the highest is still a candidate if it is above this."""
 OVERLAP = 0.2
+GAP = 0.04
+"""Marks that lie closer than this share of the photo's mean side are one candidate."""
 
 
 def tiles(shape: tuple[int, ...], sides: np.ndarray, most: int) -> list[Box]:
@@ -39,17 +41,11 @@ def around_candidates(sketch: np.ndarray, shape: tuple[int, ...], input_shape: t
         return box_at(centre_of(core), np.maximum(MARGIN * np.array(sides_of(core)), least), shape)
 
     cores: list[Box] = []
-    for region in regions(sketch, min(0, peak - 1))[:most]:
+    for region in pieces(sketch, min(0, peak - 1), GAP)[:most]:
         core = rescaled(region.box, sketch.shape, shape)
         while others := [other for other in cores if _overlap(around(other), around(core))]:
             cores = [other for other in cores if other not in others]
-            corners = np.array([core, *others])
-            core = (
-                int(corners[:, 0].min()),
-                int(corners[:, 1].max()),
-                int(corners[:, 2].min()),
-                int(corners[:, 3].max()),
-            )
+            core = joined([core, *others])
         cores.append(core)
     return list(map(around, cores))
 

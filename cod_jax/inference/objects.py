@@ -12,7 +12,7 @@ from cod_jax.inference.output import Output
 from cod_jax.inference.regions import Region, regions, tight
 from cod_jax.storage.calibration import Calibration
 from input_pipeline.settings import Rule
-from input_pipeline.views import part, rescaled
+from input_pipeline.views import grown, part, rescaled
 
 THRESHOLD = Rule(above=0, below=1)
 
@@ -99,10 +99,8 @@ def _confidences(sketch: np.ndarray, judged: list[Region], calibration: Calibrat
 
 def _in_detail(region: Region, sketch_shape: tuple[int, ...], marked: np.ndarray) -> Region:
     """Of a large photo's marked pixels, those in or beside a region of its sketch."""
-    near = np.zeros(sketch_shape, np.uint8)
-    part(near, region.box)[:] = region.pixels
-    top, bottom, left, right = np.clip(np.add(region.box, (-2, 2, -2, 2)), 0, np.repeat(sketch_shape, 2)).tolist()
-    near = cv2.dilate(near[top:bottom, left:right], np.ones((5, 5), np.uint8))
-    box = rescaled((top, bottom, left, right), sketch_shape, marked.shape)
+    around = grown(region.box, 2, sketch_shape)
+    near = cv2.dilate(region.within(around).view(np.uint8), np.ones((5, 5), np.uint8))
+    box = rescaled(around, sketch_shape, marked.shape)
     under = part(marked, box)
     return tight(box, under & (cv2.resize(near, under.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) > 0))
