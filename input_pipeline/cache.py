@@ -76,17 +76,24 @@ class Lease:
         self._paths |= new
         mark_used(new)
 
+    def check_room(self, needed: int, what: str) -> None:
+        """Refuses what `make_room` would, and evicts nothing."""
+        self._check_room(needed, what, shutil.disk_usage(self.root).free, _held_and_spare(self.root)[1])
+
+    def _check_room(self, needed: int, what: str, free: int, spare: list[CacheFile]) -> None:
+        if needed > free + _size(spare):
+            raise UserError(
+                f"No room for {what} ({bytes_text(needed)}) in {self.root}: {bytes_text(free)} are free. "
+                f"Set {CACHE_VARIABLE} to another folder.",
+                self.root,
+            )
+
     def make_room(self, needed: int, what: str) -> None:
         """Evicts enough for `needed` more bytes. The limit gives way to what is in use; the disk cannot."""
         with _exclusive(self.root):
             held, spare = _held_and_spare(self.root)
             free = shutil.disk_usage(self.root).free
-            if needed > free + _size(spare):
-                raise UserError(
-                    f"No room for {what} ({bytes_text(needed)}) in {self.root}: {bytes_text(free)} are free. "
-                    f"Set {CACHE_VARIABLE} to another folder.",
-                    self.root,
-                )
+            self._check_room(needed, what, free, spare)
             _evict(spare, max(_size(held) + _size(spare) + needed - self._limit, needed - free))
         log.info("Caching %s (%s) in %s", what, bytes_text(needed), self.root)
         if _size(held) + needed > self._limit and not self._has_warned:

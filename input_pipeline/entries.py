@@ -75,11 +75,14 @@ class Shelf(Generic[T]):
         key: Callable[[T], str],
         make: Callable[[Iterator[T]], Iterable[tuple[T, np.ndarray]]],
     ) -> None:
-        self.dtype, self._lease, self._kind, self._key, self._make = dtype, lease, kind, key, make
+        self.dtype, self._lease, self._kind, self._key, self.make = dtype, lease, kind, key, make
         self._has_warned = False
 
     def path(self, item: T) -> str:
         return entry_path(self._lease.root, self._kind, self._key(item))
+
+    def missing(self, items: Iterable[T]) -> list[T]:
+        return [item for item in items if not self._is_there(self.path(item))]
 
     def fill(self, items: Iterable[T], track: Track, description: str, extra_bytes: int = 0) -> None:
         """Holds the items' entries and makes those that are missing. `make` writes `extra_bytes` elsewhere for each."""
@@ -100,7 +103,7 @@ class Shelf(Generic[T]):
         with writing_to(self._lease.root):
             (self._lease.root / ENTRIES).mkdir(exist_ok=True)
         for takes in (self._claim, lambda path: not self._is_there(path)):
-            for item, record in self._make(item for path, item in missing.items() if takes(path)):
+            for item, record in self.make(item for path, item in missing.items() if takes(path)):
                 self.write(item, record)
                 with contextlib.suppress(OSError):
                     os.unlink(f"{self.path(item)}.claim")
@@ -127,7 +130,7 @@ class Shelf(Generic[T]):
                 yield item, self.read(item)
             else:
                 missing.append(item)
-        yield from ((item, record[()]) for item, record in self._make(iter(missing)))
+        yield from ((item, record[()]) for item, record in self.make(iter(missing)))
 
     def write(self, item: T, record: np.ndarray) -> None:
         with writing_to(self._lease.root):
@@ -140,7 +143,7 @@ class Shelf(Generic[T]):
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("%s is damaged or gone. It is made again, as are any others.", self.path(item))
-            ((_, record),) = self._make(iter([item]))
+            ((_, record),) = self.make(iter([item]))
             with contextlib.suppress(UserError):  # A run under way outlives a disk that has filled.
                 self.write(item, record)
             content = record.tobytes()
