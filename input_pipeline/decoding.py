@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -16,6 +17,8 @@ _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # Not a stuffed byte, a restart or padding.
 _BETWEEN_SCANS = b"\xc4\xda\xdb\xdd"
 _TAG = ExifTags.Base
+_REDUCED_OR_MASK = 0b101  # Bits of a TIFF page's NewSubfileType.
+BROKEN_FRAME = (*DECODER_ERRORS, TypeError, IndexError, KeyError)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -45,25 +48,47 @@ def decode(source: File | Image.Image) -> Decoded:
             if _is_npy(file):
                 return Decoded(_npy(file, source))
             try:
-                image = _identified(file)
+                image = identified(file)
             except UnidentifiedImageError:
                 return Decoded(_other_tiff(file, source))
             frames = _frames(image)
-            if _is_deep_colour(image) and (samples := _deep_samples(file)) is not None:
-                return Decoded(_turned(samples, orientation(image)), False, frames, image.info.get("icc_profile"))
             try:
-                return _loaded(image, frames)
+                return decode_frame(image, file)._replace(frames=frames)
             except OSError:
                 if image.format not in ("JPEG", "MPO") or (whole := _without_end_marker(file)) is None:
                     raise
                 return whole
 
 
+def decode_frame(image: Image.Image, file: IO[bytes]) -> Decoded:
+    """The frame that an image, which was opened from `file`, stands at."""
+    if _is_deep_colour(image) and (samples := _deep_samples(file, image.tell())) is not None:
+        return Decoded(_turned(samples, orientation(image)), icc_profile=image.info.get("icc_profile"))
+    return _loaded(image)
+
+
+def frame_numbers(image: Any) -> Iterator[int]:
+    """Moves the image to each of its frames in turn. A TIFF's thumbnails, pyramid levels and masks are not frames."""
+    width, height = image.size
+    for number in itertools.count():
+        try:
+            image.seek(number)
+        except EOFError:
+            return
+        if number and image.format == "TIFF":
+            # Not every writer marks a reduced copy, which has the first page's shape at half its size or less.
+            has_shape = abs(image.width * height - image.height * width) <= max(width, height)
+            is_reduced = has_shape and image.width < width and image.width <= (width + 1) // 2
+            if is_reduced or image.tag_v2.get(_TAG.NewSubfileType, 0) & _REDUCED_OR_MASK:
+                continue
+        yield number
+
+
 @contextlib.contextmanager
 def header(source: File) -> Iterator[Image.Image]:
     """The image with none of its pixels decoded."""
     with explained(source), opened(source) as file:
-        yield _identified(file)
+        yield identified(file)
 
 
 def stored_size(source: File) -> tuple[int, int]:
@@ -75,7 +100,7 @@ def stored_size(source: File) -> tuple[int, int]:
             *_, height, width = (1, 1, *(side for side in read(file)[0] if side > 4))  # Without batch and channels.
             return height, width
         try:
-            image = _identified(file)
+            image = identified(file)
         except UnidentifiedImageError:
             tags = _tiff_tags(file)
             return tags[_TAG.ImageLength], tags[_TAG.ImageWidth]
@@ -103,7 +128,7 @@ def orientation(image: Image.Image) -> int:
     return value if value in _UPRIGHT else 1
 
 
-def _identified(file: IO[bytes]) -> Image.Image:
+def identified(file: IO[bytes]) -> Image.Image:
     """`Image.open`, with the HEIF plug-in, which is not registered for the caller's own use."""
     try:
         return Image.open(file)
@@ -130,17 +155,21 @@ def _load(image: Image.Image) -> None:
 def _frames(image: Image.Image) -> int:
     """A phone's JPEG carries previews of itself, which do not count."""
     try:
-        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    except (*DECODER_ERRORS, TypeError, IndexError) as error:
+        if image.format != "TIFF":
+            return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        count = len(list(frame_numbers(image)))
+        image.seek(0)
+        return count
+    except BROKEN_FRAME as error:
         raise OSError("a frame after the first is broken") from error
 
 
-def _loaded(image: Image.Image, frames: int = 1) -> Decoded:
+def _loaded(image: Image.Image) -> Decoded:
     turn = _UPRIGHT.get(orientation(image))
     _load(image)
     upright = image if turn is None else image.transpose(turn)
     pixels = np.asarray(upright) if upright.mode.startswith(("I", "F")) else upright
-    return Decoded(pixels, image.format in ("JPEG", "MPO", "HEIF", "AVIF"), frames, image.info.get("icc_profile"))
+    return Decoded(pixels, image.format in ("JPEG", "MPO", "HEIF", "AVIF"), 1, image.info.get("icc_profile"))
 
 
 def _without_end_marker(file: IO[bytes]) -> Decoded | None:
@@ -150,16 +179,16 @@ def _without_end_marker(file: IO[bytes]) -> Decoded | None:
     if no pixel changes, every pixel came from the file.
     """
     with contextlib.suppress(*DECODER_ERRORS):
-        _identified(file)  # Leaves the file at the first scan.
+        identified(file)  # Leaves the file at the first scan.
         position = file.tell()
         file.seek(0)
         data = file.read()
         while (marker := _JPEG_MARKER.search(data, position)) and marker[1] in _BETWEEN_SCANS:
             position = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
         data = data[: marker.start() if marker else None].removesuffix(b"\xff")
-        image = _identified(io.BytesIO(data + _JPEG_END))
+        image = identified(io.BytesIO(data + _JPEG_END))
         junk = b"\xa5" * 32 + (_JPEG_END if image.info.get("progressive") else b"")
-        ended, padded = _loaded(image), _loaded(_identified(io.BytesIO(data + junk)))
+        ended, padded = _loaded(image), _loaded(identified(io.BytesIO(data + junk)))
         if ended.pixels.tobytes() == padded.pixels.tobytes():
             return ended
     return None
@@ -170,15 +199,15 @@ def _is_deep_colour(image: Any) -> bool:
     return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
 
 
-def _deep_samples(file: IO[bytes]) -> np.ndarray | None:
+def _deep_samples(file: IO[bytes], page: int = 0) -> np.ndarray | None:
     import cv2
 
-    file.seek(0)
+    data = np.frombuffer(file.getbuffer(), np.uint8) if isinstance(file, io.BytesIO) else np.memmap(file, mode="r")
     try:
-        samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
+        (samples,) = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page, page + 1))[1]
+    except (cv2.error, ValueError):
         return None
-    return samples if samples is None or samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]]
+    return samples if samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]]
 
 
 def _is_npy(file: IO[bytes]) -> bool:

@@ -12,12 +12,15 @@ from input_pipeline.names import unique_names
 _PHOTOS = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif .ppm .pgm"
 EXTENSIONS = frozenset(_PHOTOS.split())
 
+_VIDEOS = ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts .m2ts .ts .3gp .3g2 .flv .asf"
+VIDEO_EXTENSIONS = frozenset(_VIDEOS.split())
+
 # Pictures that are not read, and so must be named.
-_VIDEOS = ".mp4 .m4v .mov .avi .mkv .webm .wmv .mpg .mpeg .mts .m2ts .ts .3gp .3g2 .flv .ogv .mxf .asf .h264 .hevc"
 _RAW = ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .raf .pef .srw .x3f .gpr .3fr .iiq .rwl .erf .mrw"
 _OTHER = (
     ".jxl .jxr .jp2 .j2k .jpx .jpf .jif .jfi .mpo .apng .heics .avifs .psd .xcf .exr .hdr .tga .pcx .pbm .pnm .pam "
-    ".pfm .qoi .dib .dds .svg .dcm .nii .nii.gz .nrrd .mha .fits .czi .nd2 .lif .lsm .svs .ndpi .btf .insp"
+    ".pfm .qoi .dib .dds .svg .dcm .nii .nii.gz .nrrd .mha .fits .czi .nd2 .lif .lsm .svs .ndpi .btf .insp "
+    ".ogv .mxf .h264 .hevc"
 )
 _UNREAD = tuple(f"{_VIDEOS} {_RAW} {_OTHER}".split())
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir")  # Thumbnails and resource forks, under the names of the real images.
@@ -52,11 +55,16 @@ def is_image_name(name: str, extensions: Collection[str] = EXTENSIONS) -> bool:
     return not is_junk(name) and os.path.splitext(name)[1].lower() in extensions
 
 
+def is_video_name(path: str | os.PathLike[str]) -> bool:
+    return os.path.splitext(path)[1].lower() in VIDEO_EXTENSIONS
+
+
 def scan(folder: str | os.PathLike[str], extensions: Collection[str] = EXTENSIONS) -> Listing:
     """Every image under `folder`, sorted by key: its relative POSIX path without the extension.
 
     Files that would share a key keep their extensions (`a.jpg`, `a.png`), and are numbered if that is not enough,
-    so outputs named `<key>.png` stay apart even on a file system that ignores case.
+    so outputs named `<key>.png` stay apart even on a file system that ignores case. A video never changes the key
+    of the photo that a camera took with it.
     """
     folder = Path(folder)
     if not folder.is_dir():
@@ -64,14 +72,17 @@ def scan(folder: str | os.PathLike[str], extensions: Collection[str] = EXTENSION
         raise UserError(f"{folder} {problem}. Give a folder.", folder)
     files = sorted(_walk(folder, "", frozenset()))
     names = [name for name in files if os.path.splitext(name)[1].lower() in extensions]
-    keys = unique_names(((name.rpartition(".")[0], name) for name in names), "{}~{}")
-    images = {key: folder / name for key, name in sorted(zip(keys, names, strict=True))}
-    return Listing(images, [folder / name for name in files if _is_unread_picture(folder, name)])
+    photos, videos = ([name for name in names if is_video_name(name) == wanted] for wanted in (False, True))
+    keys = unique_names(((name.rpartition(".")[0], name) for name in photos), "{}~{}")
+    keys += unique_names(((name.rpartition(".")[0], name) for name in videos), "{}~{}", taken=keys)
+    images = {key: folder / name for key, name in sorted(zip(keys, photos + videos, strict=True))}
+    others = sorted(set(files).difference(names))
+    return Listing(images, [folder / name for name in others if _is_unread_picture(folder, name)])
 
 
-def list_images(folder: str | os.PathLike[str]) -> dict[str, Path]:
-    """`scan`'s images, with a note that names what was skipped."""
-    images, skipped = scan(folder)
+def list_images(folder: str | os.PathLike[str], videos: bool = False) -> dict[str, Path]:
+    """`scan`'s images, and its videos if they are wanted, with a note that names what was skipped."""
+    images, skipped = scan(folder, EXTENSIONS | VIDEO_EXTENSIONS if videos else EXTENSIONS)
     note_skipped(skipped)
     return images
 
@@ -81,7 +92,8 @@ def note_skipped(skipped: Collection[Path]) -> None:
     for folder in dict.fromkeys(path.parent for path in skipped):
         names = [path.name for path in skipped if path.parent == folder]
         what = counted(len(names), "file")
-        log.warning("Leaving out %s in %s (videos, or formats that are not read): %s.", what, folder, ", ".join(names))
+        kinds = "videos, or formats" if any(map(is_video_name, names)) else "formats"
+        log.warning("Leaving out %s in %s (%s that are not read): %s.", what, folder, kinds, ", ".join(names))
 
 
 def pair_folders(

@@ -5,13 +5,14 @@ Results are upright, as a viewer shows them. They may be read-only, or share mem
 
 import hashlib
 import io
+import json
 import math
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from input_pipeline.arrays import is_array, one_image
 from input_pipeline.decoding import Decoded, decode, header, orientation, stored_size
@@ -21,6 +22,8 @@ from input_pipeline.image_files import Encoded, File, file_digest, name_of, unre
 
 SOFTWARE = "cod-jax"
 """The `Software` text of the predictions that we write, by which they are told from ground truth."""
+
+_JPEG_QUALITY = 80
 
 Source = File | Image.Image | np.ndarray
 """Any array-like, such as JAX's or PyTorch's, serves as a NumPy array does."""
@@ -44,7 +47,7 @@ class Map(NamedTuple):
 
 def read_image(source: Source) -> np.ndarray:
     """A photo as uint8 (H, W, 3). Alpha is dropped, and deeper samples are scaled."""
-    return _rgb(decoded(source).pixels, source)
+    return as_rgb(decoded(source).pixels, source)
 
 
 def read_photo(source: Source) -> Photo:
@@ -56,7 +59,7 @@ def read_photo(source: Source) -> Photo:
     elif pixels.shape[2:] == (4,):
         alpha = to_8_bits(pixels[..., 3], source)
     alpha = alpha if alpha is not None and alpha.min() < 255 else None
-    return Photo(_rgb(pixels, source), alpha, profile if profile and profile[16:20] == b"RGB " else None, frames)
+    return Photo(as_rgb(pixels, source), alpha, profile if profile and profile[16:20] == b"RGB " else None, frames)
 
 
 def read_map(source: Source) -> np.ndarray:
@@ -140,11 +143,25 @@ def png_text(path: str | os.PathLike[str]) -> dict[str, str]:
         return {}
 
 
+def write_jpeg(file: io.BytesIO, rgb: np.ndarray, text: Mapping[str, str], icc_profile: bytes | None = None) -> None:
+    """Writes uint8 RGB, with the text as JSON in the file's comment."""
+    Image.fromarray(rgb).save(file, "JPEG", quality=_JPEG_QUALITY, comment=json.dumps(text), icc_profile=icc_profile)
+
+
+def picture_text(path: str | os.PathLike[str]) -> dict[str, str]:
+    """Like `png_text`, and also for a file of `write_jpeg`."""
+    try:
+        with JpegImagePlugin.JpegImageFile(os.fspath(path)) as image:
+            return {key: str(value) for key, value in json.loads(image.info["comment"]).items()}
+    except (OSError, SyntaxError, ValueError, KeyError, AttributeError):
+        return png_text(path)
+
+
 def is_our_picture(path: str | os.PathLike[str]) -> bool:
     """Whether its `Software` text is ours. Most files are ruled out by their first bytes, which is quicker."""
     try:
         with open(path, "rb") as file:
-            return SOFTWARE.encode() in file.read(4096) and png_text(path).get("Software") == SOFTWARE
+            return SOFTWARE.encode() in file.read(4096) and picture_text(path).get("Software") == SOFTWARE
     except OSError:
         return False
 
@@ -197,7 +214,7 @@ def has_label_palette(image: Image.Image) -> bool:
     return not colours[0].any() and (not used.any() or np.ptp(used, axis=1).max() >= 32)
 
 
-def _rgb(pixels: Image.Image | np.ndarray, source: object) -> np.ndarray:
+def as_rgb(pixels: Image.Image | np.ndarray, source: object) -> np.ndarray:
     if isinstance(pixels, Image.Image):
         # Pillow warns when a palette with transparency goes straight to RGB.
         return np.asarray(in_mode(in_mode(pixels, "RGBA") if pixels.mode == "P" else pixels, "RGB"))
