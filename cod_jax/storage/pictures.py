@@ -1,6 +1,6 @@
 """Predicted masks, and pictures made from them.
 
-Each PNG carries its own origin and checksum, so there is no manifest to fall behind when a long run is killed.
+Each file carries its own origin and checksum, so there is no manifest to fall behind when a long run is killed.
 """
 
 import contextlib
@@ -27,11 +27,14 @@ from cod_jax.storage.replacing import (
 from input_pipeline.decoding import decode
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_image_name
-from input_pipeline.images import SOFTWARE, png_text, write_png
+from input_pipeline.images import SOFTWARE, picture_text, write_jpeg, write_png
 from input_pipeline.storage import replacing
 
+JPEG_SUFFIX = ".jpg"
+
 _KEYS = {"model": "cod-jax model", "setting": "cod-jax setting", "input": "cod-jax photo"}
-_END_BYTES = 12  # A PNG's last chunk, which holds no data.
+_JPEG_START, _JPEG_COMMENT, _JPEG_END = b"\xff\xd8", b"\xff\xfe", b"\xff\xd9"
+_PNG_END_BYTES = 12  # Its last chunk, which holds no data.
 
 # Two runs of one model differ by rounding, which can also move an outline by a pixel here and there.
 _ROUNDING_LEVELS, _MOVED_SHARE = 8, 1e-3
@@ -39,7 +42,7 @@ _ROUNDING_LEVELS, _MOVED_SHARE = 8, 1e-3
 
 def read_origin(path: Path) -> Ours | None:
     """What a picture's header says of it. None if we did not write it."""
-    text = png_text(path)
+    text = picture_text(path)
     if text.get("Software") != SOFTWARE:
         return None
     if _KEYS["model"] not in text:
@@ -71,7 +74,8 @@ def check_pictures(
         else:  # It may be ground truth, and a mask beside it be taken for that.
             raise refusal(path, FOREIGN, "--out")
     for folder in {Path(folder) for root in roots for folder, _, _ in os.walk(root)} - folders.keys():
-        origins = ((path, found.origin) for path in folder.glob("*.png") if (found := read_origin(path)))
+        pictures = (path for path in folder.iterdir() if path.suffix in (".png", JPEG_SUFFIX))
+        origins = ((path, found.origin) for path in pictures if (found := read_origin(path)))
         staying.update(itertools.islice(origins, 1))
     # Pictures that name no model count as this one's if it has others here, or is about to show that it made them.
     is_known_here = any(staying.values()) or any(path.exists() for path in planned)
@@ -85,26 +89,33 @@ def check_pictures(
 def write_picture(
     path: Path, array: np.ndarray, origin: Origin, overwrite: bool = False, icc_profile: bytes | None = None
 ) -> None:
-    """Writes a PNG, whole or not at all. A picture that does not name its model is replaced only by one like it."""
+    """Writes a PNG or, by its name, a JPEG, whole or not at all.
+
+    A picture that does not name its model is replaced only by one like it.
+    """
     text = {"Software": SOFTWARE, **{key: getattr(origin, field) for field, key in _KEYS.items()}}
     encoded = io.BytesIO()
-    write_png(encoded, array, text=text, icc_profile=icc_profile)
-    content = encoded.getbuffer()
+    write, end = (write_jpeg, len(_JPEG_END)) if path.suffix == JPEG_SUFFIX else (write_png, _PNG_END_BYTES)
+    write(encoded, array, text, icc_profile)
+    body = encoded.getbuffer()[:-end]
     check_replaceable(
         path, lambda _: objection(inspect_picture(path), origin, lambda: _shows(path, array)), "--out", overwrite
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=False) as temporary, temporary.open("wb") as file:
-            file.writelines([content[:-_END_BYTES], _ending(content[:-_END_BYTES])])
+            file.writelines([body, _ending(body)])
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.", path) from error
 
 
 def _ending(body: bytes | memoryview) -> bytes:
     """The checksum of all the bytes before it, and the end. Checking those is far quicker than decoding the pixels."""
+    checksum = b"cod-jax checksum\0%08x" % zlib.crc32(body)
+    if body[:2] == _JPEG_START:
+        return _JPEG_COMMENT + (2 + len(checksum)).to_bytes(2) + checksum + _JPEG_END
     chunks = io.BytesIO()
-    PngImagePlugin.putchunk(chunks, b"tEXt", b"cod-jax checksum\0%08x" % zlib.crc32(body))
+    PngImagePlugin.putchunk(chunks, b"tEXt", checksum)
     PngImagePlugin.putchunk(chunks, b"IEND")
     return chunks.getvalue()
 
@@ -115,7 +126,7 @@ def inspect_picture(path: Path) -> Ours | None:
     if found is None or found.origin is None:
         return found
     content = path.read_bytes()
-    return Ours(found.origin, edited=not content.endswith(_ending(memoryview(content)[: -len(_ending(b""))])))
+    return Ours(found.origin, edited=not content.endswith(_ending(memoryview(content)[: -len(_ending(content[:2]))])))
 
 
 def _shows(path: Path, array: np.ndarray) -> bool:
