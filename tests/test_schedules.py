@@ -9,15 +9,18 @@ import numpy as np
 import optax
 import pytest
 
+import cod_jax
 from cod_jax import schedules, trees
 from cod_jax.layers import record_attention
 from cod_jax.optim.optimizer import FOLLOW_RUN, Optimizer, OptimizerSettings, make_optimizer
 from cod_jax.optim.packing import Packing
 from cod_jax.sharding import data_mesh
 from cod_jax.spec import Predictions
+from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.objective import Objective
 from cod_jax.training.state import TrainState
 from cod_jax.training.step import make_train_step
+from tests.configs import small
 from tests.plain_layers import sigmoid
 
 PARAMS = {name: {"kernel": np.zeros((1, 1), np.float32)} for name in ("conv0", "conv1", "conv2", "gate1")}
@@ -110,6 +113,16 @@ def test_cycles_and_decay_can_follow_the_runs_length(steps):
 def test_a_run_too_short_for_its_cycles_still_learns():
     rates = rates_of(made(4, schedule="cyclic", learning_rate=1, cycle_steps=FOLLOW_RUN), [0] * 4)
     assert rates["conv0"] == close_to(0, 1, 0, 1)
+
+
+def test_a_saved_run_keeps_its_cycle_and_logs_the_mean_rate(tmp_path):
+    fields = {"optimizer.schedule": "cyclic", "data.test": "", "data.val": "", "log_every": 4}
+    cod_jax.train(small(fields | {"optimizer.cycle_steps": 4, "steps": 4}), tmp_path)
+    cod_jax.train(small(fields | {"optimizer.cycle_steps": FOLLOW_RUN, "steps": 8}), tmp_path)
+    run = RunFolder(tmp_path)
+    assert run.record()["config"]["optimizer.cycle_steps"] == 4
+    # The rate rises from 0 by 0.005 a step to 0.02, and falls again.
+    assert [row["rate/conv_0"] for row in run.history() if "rate/conv_0" in row] == close_to(0.0075, 0.0125)
 
 
 def test_depth_scale_lowers_shallow_rates_and_warm_up_ramps_all():

@@ -48,7 +48,7 @@ class OptimizerSettings:
         """Eq. 3's k."""
         return self.attention_decay if self.attention_decay >= 0 else ATTENTION_DECAY_IN_A_RUN / total_steps
 
-    def cycle_length(self, deepest: int, total_steps: int = 0) -> int:
+    def cycle_length(self, deepest: int, total_steps: int) -> int:
         """The steps in one cycle of the deepest group's rate, or 0 if it has none."""
         return round(2 * self.alpha(deepest, total_steps) * 2**deepest) if self.schedule.startswith("cyclic") else 0
 

@@ -41,10 +41,11 @@ class Learner:
             trees.select(variables, lambda path: is_frozen(path[1:])),
         )
 
-    def cycle_steps(self) -> int:
+    def cycle_steps(self, total_steps: int) -> int:
         """The length of the deepest group's cycle of learning rates."""
         names = trees.flatten(self.split(self.shapes)[0]["params"])
-        return self._settings.cycle_length(max(self.objective.depth(tuple(name.split("/"))) for name in names))
+        deepest = max(self.objective.depth(tuple(name.split("/"))) for name in names)
+        return self._settings.cycle_length(deepest, total_steps)
 
     def optimizer(self, total_steps: int, params: Tree) -> Optimizer:
         return make_optimizer(self._settings, total_steps, params, self.objective.depth, self._attention_blocks)

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from cod_jax import trees
 from cod_jax.config import flat_fields, preprocessing_of, result_fields
 from cod_jax.console import track
+from cod_jax.optim.optimizer import kept_schedule
 from cod_jax.storage.checkpoints import Progress, restore_progress
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.storage.sheets import remove_run_sheets
@@ -84,6 +85,8 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
     done = run.resume_step(flat_fields(config), data.fingerprints_for(run), overwrite)
     if config.teacher:
         check_teacher(config)
+    if done:
+        config.update_from_flattened_dict(kept_schedule(flat_fields(config), run.record()["config"]))
     learner = Learner(config)
     start = None if done else new_start(learner)
     split = run.record().get("split", FORMAT_1) if done else None
@@ -92,14 +95,15 @@ def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: b
     )
     repeats = data.check_tests(splits, test_sets, track)
     feed = Feed.of(config, splits)
+    total_steps = config.steps or config.epochs * feed.train.steps_per_epoch
     plan = Plan(
-        steps=range(done, config.steps or config.epochs * feed.train.steps_per_epoch),
+        steps=range(done, total_steps),
         steps_per_epoch=feed.train.steps_per_epoch,
         checkpoint_every=config.checkpoint_every,
         validate_every=config.validate_every,
         best_by=config.best_by,
         patience=config.patience,
-        cycle_steps=learner.cycle_steps(),
+        cycle_steps=learner.cycle_steps(total_steps),
         judges_start=bool(config.init_from),
     )
     if done:
