@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from cod_jax import tuning
-from cod_jax.layers.target import target, tracing_for
+from cod_jax.layers import onednn
+from cod_jax.layers.target import Rounding, target, tracing_for
 from input_pipeline.errors import UserError, log
 
 GPU_OPTIONS: dict[str, Any] = {
@@ -23,6 +24,9 @@ GPU_OPTIONS: dict[str, Any] = {
 }
 # The default order favours concurrency, and keeps far more buffers alive.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+# Weights in kernels larger than 1x1. A network with fewer gains less from oneDNN than from a cached program.
+_LEAST_TO_INFER, _LEAST_TO_TRAIN = 2_000_000, 300_000
 
 
 def compiler_options() -> dict[str, Any]:
@@ -45,7 +49,16 @@ def rounds_products(name: str) -> bool:
     return name == "auto" and target().platform == "cpu" and tuning.has_bfloat16_products()
 
 
-def jit(function: Callable[..., Any], dtype: Any, rounded: bool = False, **options: Any) -> Any:
+def rounding(name: str, variables: Any, train: bool = False) -> Rounding:
+    """Which bfloat16 products a network takes under the dtype of this name. `variables` may be only their shapes."""
+    if not rounds_products(name):
+        return Rounding.NONE
+    weights = sum(x.size for x in jax.tree.leaves(variables) if x.ndim == 4 and x.shape[:2] != (1, 1))
+    is_large = weights >= (_LEAST_TO_TRAIN if train else _LEAST_TO_INFER)
+    return Rounding.ALL if is_large and jax.device_count() == 1 and tuning.uses("onednn") else Rounding.DENSE
+
+
+def jit(function: Callable[..., Any], dtype: Any, rounded: int = Rounding.NONE, **options: Any) -> Any:
     """`jax.jit` of a network that computes in `dtype`, with our compiler options, and `rounded` products or not.
 
     Left alone, a GPU rounds the operands of float32 products to TF32, and a TPU to bfloat16.
@@ -56,8 +69,10 @@ def jit(function: Callable[..., Any], dtype: Any, rounded: bool = False, **optio
     def traced(*args: Any, **kwargs: Any) -> Any:
         with (
             jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext(),
-            tracing_for(dataclasses.replace(target(), rounds_products=rounded)),
+            tracing_for(dataclasses.replace(target(), rounding=Rounding(rounded))),
         ):
+            if target().rounds_convolutions:
+                onednn.keep_out_of_cache()
             return function(*args, **kwargs)
 
     return jax.jit(traced, compiler_options=compiler_options(), **options)

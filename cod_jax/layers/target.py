@@ -6,10 +6,20 @@ the machine, so a step can be compiled for a GPU that is not there.
 
 import contextlib
 import dataclasses
+import enum
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 import jax
+
+
+class Rounding(enum.IntEnum):
+    """Which products of a float32 network take operands that are rounded to bfloat16. Their sums are float32."""
+
+    NONE = 0
+    DENSE = 1
+    ALL = 2
+    """Convolutions too. Such a program runs on one device, and is compiled anew in each process."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +29,20 @@ class Target:
     Attributes:
         platform: "cpu", "gpu", "tpu", or "plain": textbook operations only, for exporters and tests.
         compute_capability: An NVIDIA GPU's, such as 9.0 for an H100, and otherwise 0.
-        rounds_products: Whether dense layers round their operands to bfloat16, and still sum in float32.
+        rounding: Which layers use a CPU's bfloat16 products.
     """
 
     platform: str
     compute_capability: float = 0.0
-    rounds_products: bool = False
+    rounding: Rounding = Rounding.NONE
+
+    @property
+    def rounds_products(self) -> bool:
+        return self.rounding >= Rounding.DENSE
+
+    @property
+    def rounds_convolutions(self) -> bool:
+        return self.rounding >= Rounding.ALL
 
     @property
     def has_flash_attention(self) -> bool:
