@@ -13,13 +13,14 @@ import pytest
 
 from cod_jax.cli import main
 from cod_jax.metrics import ScoreSheet, score_sheet
-from cod_jax.report import formats
+from cod_jax.report import build, formats
 from cod_jax.report.gallery import Gallery
 from cod_jax.report.inputs import read_trials
 from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.table import Cell, Column, Row, Table, mark_best
-from tests.test_report_support import HOSTILE, bare_run, scored_maps, square, write_squares
+from input_pipeline.errors import UserError
+from tests.test_report_support import HOSTILE, KEYS, bare_run, scored_maps, square, write_squares
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
@@ -115,6 +116,31 @@ def test_the_latex_compiles(report, tmp_path):
     assert "Overfull" not in result.stdout
 
 
+def test_methods_are_renamed_and_images_and_published_rows_are_chosen(tmp_path, monkeypatch):
+    monkeypatch.setattr(build._DatasetSection, "_add_groups", lambda self: None)  # Figures are slow to draw.
+    maps = [str(scored_maps(tmp_path, name, shift, name)) for name, shift in (("a", 0), ("b", 2))]
+    choices = [
+        "--rename",
+        "a",
+        HOSTILE,
+        "--rename",
+        "b",
+        "a",
+        "--baseline=b",
+        "--published-rows=c3net-dinov2-l,SINet-V2",
+    ]
+    choices += [f"--image={KEYS[4]}.jpg", f"--image=COD10K/{KEYS[1]}"]
+    assert main(["report", *maps, f"--out={tmp_path / 'out'}", *choices]) == 0
+    scores, (difference,) = (rows_of(tmp_path / f"out/tables/{name}.csv") for name in ("scores", "differences-cod10k"))
+    assert [row["Method"] for row in scores] == ["'" + HOSTILE, "a", "C3Net-DINOv2-L [1]", "SINetV2 [2]"]
+    assert difference["Baseline"] == "a" and scores[2]["COD10K (6) S"] == "0.898"
+    page = (tmp_path / "out" / "index.html").read_text(encoding="utf-8")
+    assert re.findall(r"COD10K-CAM[\w-]+", page) == [KEYS[4], KEYS[1]]
+    assert "<img src=x" not in page and "Ranked by" not in page and "Dice@0.5" in page
+    with pytest.raises(UserError, match="a name of its own"):
+        build.write_report(*maps, out=tmp_path / "other", rename={"a": "b"})
+
+
 def test_ties_share_a_mark_and_names_stay_text():
     cells = [Cell(value) for value in (0.9001, 0.9004, 0.8, 0.7, 0.6, None)]
     mark_best(cells, lower_is_better=False)
@@ -185,6 +211,9 @@ def test_examples_do_without_what_is_gone(tmp_path, removed, columns, reason):
         ("run --out=s3://bucket/out", "is a URL"),
         ("run --out=run/run.json", "run.json is a file"),
         ("run --out=out --baseline=nobody", "Choose one of: run"),
+        ("run --out=out --rename nobody Ours", "--rename nobody names no method. Choose one of: run"),
+        ("run --out=out --image=CAMO/7", "Did you mean CAMO/"),
+        ("run --out=out --published-rows=SINet,Nobody", "no row for 'Nobody'"),
     ],
 )
 def test_mistakes(tmp_path, monkeypatch, capsys, arguments, message):

@@ -186,7 +186,7 @@ def test_datasets_of_one_name_with_other_masks_stay_apart(tmp_path):
 def test_a_method_scored_on_fewer_images_is_marked_and_paired_on_the_rest(tmp_path):
     runs = [bare_run(tmp_path / str(n), shift=n, count=6 if n else 4, width=n) for n in range(3)]
     methods, benchmarks, _ = read(*runs)
-    cells = [row.cells[0] for row in main_table(methods, benchmarks, {}, False).rows]
+    cells = [row.cells[0] for row in main_table(methods, benchmarks, {}).rows]
     assert [(cell.comparable, cell.rank) for cell in cells] == [(False, 0), (True, 1), (True, 2)]
     assert [one.images for one in statistics.compare(benchmarks[0], None, 0)] == [4, 4, 6]
     assert [one.baseline for one in statistics.compare(benchmarks[0], methods[2], 0)] == [methods[2]] * 2
@@ -197,7 +197,7 @@ def test_a_method_scored_on_fewer_images_is_marked_and_paired_on_the_rest(tmp_pa
 )
 def test_published_rows_rank_only_when_comparable(tmp_path, count, training_images, reason):
     methods, benchmarks, _ = read(bare_run(tmp_path / "run", count=count, training_images=training_images))
-    table = main_table(methods, benchmarks, {}, True)
+    table = main_table(methods, benchmarks, {}, published_rows())
     cells = [row.cells[0] for row in table.rows if row.source]
     assert len(cells) == len(published_rows())
     assert {cell.comparable for cell in cells} == {any(cell.rank for cell in cells)} == {not reason}
@@ -207,12 +207,14 @@ def test_published_rows_rank_only_when_comparable(tmp_path, count, training_imag
 def test_an_exports_training_set_decides_comparability_too(tmp_path):
     trained = {"training_images": "1335", "training_sets": "TrainDataset"}
     methods, benchmarks, _ = read(save_sheet(tmp_path / "CAMO.json", tmp_path / "export", count=250, **trained))
-    assert "export was trained on 1,335 (TrainDataset)" in " ".join(main_table(methods, benchmarks, {}, True).notes)
+    assert "export was trained on 1,335 (TrainDataset)" in " ".join(
+        main_table(methods, benchmarks, {}, published_rows()).notes
+    )
 
 
 def test_the_table_says_how_many_test_photos_were_trained_on(tmp_path):
     methods, benchmarks, _ = read(save_sheet(tmp_path / "CAMO.json", tmp_path / "net", trained_on="2"))
-    assert main_table(methods, benchmarks, {}, False).notes == ["net was trained on 2 of the photos of CAMO."]
+    assert main_table(methods, benchmarks, {}).notes == ["net was trained on 2 of the photos of CAMO."]
 
 
 def test_the_bootstrap_matches_the_normal_interval_and_is_paired():

@@ -22,9 +22,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="where the page, tables and figures go")
     parser.add_argument("--title", metavar="TEXT", help="the page's title")
     parser.add_argument("--published", action="store_true", help="add published scores on CAMO, COD10K and NC4K")
+    parser.add_argument(
+        "--published-rows",
+        type=lambda text: text.split(","),
+        metavar="NAME,NAME",
+        help="add only these published methods, in this order",
+    )
+    parser.add_argument(
+        "--rename", nargs=2, action="append", metavar=("OLD", "NEW"), help="show a method by another name; repeatable"
+    )
     parser.add_argument("--baseline", metavar="METHOD", help="compare the others with this one (default: every pair)")
     parser.add_argument(
         "--examples", type=_count, metavar="N", help="how many best and how many worst images (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--image",
+        dest="images",
+        action="append",
+        metavar="NAME",
+        help="show this image, in place of the best and worst; repeatable",
     )
     parser.add_argument(
         "--no-models",
@@ -35,12 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=_count, metavar="N", help="the bootstrap's seed (default: %(default)s)")
     parser.add_argument("--code", metavar="FILE", help="the launch file that defines a run's own network or backbone")
     parser.add_argument("--overwrite", action="store_true", help="replace files in --out that are edited, or not ours")
-    parser.set_defaults(**dataclasses.asdict(Options()))
+    parser.set_defaults(**dataclasses.asdict(Options()) | {"rename": [], "images": []})
 
 
 def run(args: argparse.Namespace) -> None:
     from cod_jax.report.build import write_report
-    from input_pipeline.specs import absolute
 
-    options = Options(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Options)})
-    print(write_report([absolute(path) for path in args.inputs], args.out, options))
+    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
+    print(write_report(*args.inputs, out=args.out, **options | {"rename": dict(args.rename)}))

@@ -4,42 +4,49 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cod_jax.console import track
 from cod_jax.report import costs, drawing, score_figures, score_tables, statistics, training_figures
-from cod_jax.report.gallery import Gallery
+from cod_jax.report.gallery import Gallery, find_images
 from cod_jax.report.inputs import Trial, read_trials
 from cod_jax.report.methods import Benchmark, Method, find_method, gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.options import Options
 from cod_jax.report.page import PAGE, Page
+from cod_jax.report.published import published_rows
 from cod_jax.report.runs import weights_in
 from cod_jax.storage.identity import weights_of
 from cod_jax.storage.result_folder import ResultFolder
 from input_pipeline.errors import UserError
 from input_pipeline.paths import writable_path
+from input_pipeline.specs import absolute
 
 if TYPE_CHECKING:
     from cod_jax.inference.model import Model
 
 
-def write_report(paths: Sequence[Path], out: str | os.PathLike[str], options: Options) -> Path:
-    """Writes the report on these runs, sweeps and scores, and returns its page."""
+def write_report(*inputs: str | os.PathLike[str], out: str | os.PathLike[str], **settings: Any) -> Path:
+    """Writes the report on these runs, sweeps and scores, and returns its page. `settings` are those of `Options`."""
+    paths, options = [absolute(os.fspath(path)) for path in inputs], Options(**settings)
+    if not paths:
+        raise UserError("A report needs at least one run, sweep or file of scores.")
+    cited = published_rows(options.published_rows) if options.published or options.published_rows else []
     folder, notes = ResultFolder(writable_path(out, "--out"), "report", options.overwrite), Notes()
     folder.check([PAGE])  # At once, so that the user does not wait for a report to hear it.
     if options.code:
         from cod_jax.config import use_code
 
         use_code(options.code)
-    methods, benchmarks = gather(read_trials(paths, notes), notes)
-    baseline = find_method(options.baseline, methods) if options.baseline else None
-    galleries = [Gallery(benchmark, options.examples, notes) for benchmark in benchmarks]
+    methods, benchmarks = gather(read_trials(paths, notes), notes, options.rename)
+    baseline = find_method(options.baseline, methods, options.rename) if options.baseline else None
+    named = find_images(options.images, benchmarks)
+    galleries = [Gallery(benchmark, options.examples, notes, named.get(benchmark)) for benchmark in benchmarks]
     measured = _visit_methods(methods, galleries, options.models, notes)
 
     page, colours = Page(), drawing.colours_of(methods)
     page.section("Scores")
-    page.table("scores", score_tables.main_table(methods, benchmarks, measured, options.published))
+    page.table("scores", score_tables.main_table(methods, benchmarks, measured, cited))
     with drawing.styled():
         for gallery in track(galleries, "Drawing", len(galleries)):
             _DatasetSection(page, gallery, colours, notes).add(baseline, options.seed)
@@ -121,7 +128,9 @@ class _DatasetSection:
         self._add_groups()
         if self.gallery.examples:
             pdf = score_figures.examples(self.gallery)
-            page.gallery(f"examples-{name}", self.gallery, pdf, "Best and worst images")
+            page.gallery(
+                f"examples-{name}", self.gallery, pdf, "Best and worst images" if self.gallery.judge else "Examples"
+            )
 
     def _add_differences(self, baseline: Method | None, seed: int) -> None:
         benchmark, name = self.benchmark, f"differences-{self.benchmark.name}"

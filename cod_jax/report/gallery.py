@@ -1,9 +1,11 @@
-"""The best and worst images of a dataset: photo, truth, each method's mask, and a model's inner maps."""
+"""The example images of a dataset: photo, truth, each method's mask, and a model's inner maps."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import cv2
@@ -45,19 +47,42 @@ class Example:
     inner: dict[tuple[Method, str], Tile] = dataclasses.field(default_factory=dict)
 
 
+def find_images(names: Sequence[str], benchmarks: Sequence[Benchmark]) -> dict[Benchmark, list[ImageId]]:
+    """Each dataset's images of these names, in order. A name may have its file's suffix, and `DATASET/` before it."""
+    if not names:
+        return {}
+    known: dict[str, list[tuple[Benchmark, ImageId]]] = {}
+    for benchmark in benchmarks:
+        for image in benchmark.shared_images(*benchmark.methods):
+            for name in (image[0], f"{benchmark.name}/{image[0]}"):
+                known.setdefault(name, []).append((benchmark, image))
+    found: dict[Benchmark, list[ImageId]] = {benchmark: [] for benchmark in benchmarks}
+    for name in names:
+        if not (matches := known.get(name) or known.get(name.removesuffix(PurePath(name).suffix))):
+            hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, n=1))
+            raise UserError(f"--image={name} is no image with an object that all its dataset's methods have.{hint}")
+        for benchmark, image in matches:
+            found[benchmark].append(image)
+    return found
+
+
 class Gallery:
-    """Chosen by the first method's S-measure. A method with several seeds is shown by its first."""
+    """The `named` images, or else the `count` best and worst. A method with several seeds is shown by its first.
 
-    def __init__(self, benchmark: Benchmark, count: int, notes: Notes) -> None:
+    Attributes:
+        judge: The method whose S-measure ranked the images, unless they were named.
+    """
+
+    def __init__(self, benchmark: Benchmark, count: int, notes: Notes, named: Sequence[ImageId] | None = None) -> None:
         self.benchmark, self._notes = benchmark, notes
-        self.judge = benchmark.methods[0]
-        self.examples = self._load(self._choose(count))
+        self.judge = benchmark.methods[0] if named is None else None
+        self.examples = self._load(self._choose(self.judge, count) if self.judge else dict.fromkeys(named or (), ""))
 
-    def _choose(self, count: int) -> dict[ImageId, str]:
+    def _choose(self, judge: Method, count: int) -> dict[ImageId, str]:
         images = self.benchmark.shared_images(*self.benchmark.methods)
         if not images or not count:
             return {}
-        scores = score_array(self.benchmark, self.judge, images)[..., HEADLINE.index("s_measure")].mean(1)
+        scores = score_array(self.benchmark, judge, images)[..., HEADLINE.index("s_measure")].mean(1)
         ranked = [images[index] for index in np.argsort(-scores, kind="stable")]
         best = ranked[: min(count, (len(ranked) + 1) // 2)]
         return dict.fromkeys(best, "Best") | dict.fromkeys(ranked[len(best) :][::-1][:count], "Worst")

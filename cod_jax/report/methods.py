@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cod_jax.metrics import ScoreSheet
 from cod_jax.metrics.sheet import Row
@@ -57,11 +57,14 @@ class Benchmark:
         return all(rows.keys() == set(self.images) for rows in self.rows[method])
 
 
-def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Benchmark]]:
+def gather(
+    trials: Sequence[Trial], notes: Notes, rename: Mapping[str, str] | None = None
+) -> tuple[list[Method], list[Benchmark]]:
     """The methods in the order given, and the datasets with the most methods first, each under a name of its own."""
     datasets = name_datasets(trials, notes)
     methods = _pool(_join_parts(trials))
     _name_methods(methods)
+    _rename(methods, rename or {})
     for method in methods:
         for trial in method.trials:
             if not trial.sheets:
@@ -74,11 +77,27 @@ def gather(trials: Sequence[Trial], notes: Notes) -> tuple[list[Method], list[Be
     return methods, sorted(benchmarks, key=lambda benchmark: -len(benchmark.methods))
 
 
-def find_method(name: str, methods: Sequence[Method]) -> Method:
+def find_method(name: str, methods: Sequence[Method], rename: Mapping[str, str]) -> Method:
+    """The baseline, by the name that is shown, or else by the one that it had before `rename`."""
+    shown = name if any(method.name == name for method in methods) else printable(rename.get(name, name))
+    return _named(shown, methods, f"--baseline={name}")
+
+
+def _named(name: str, methods: Sequence[Method], option: str) -> Method:
     for method in methods:
         if method.name == name:
             return method
-    raise UserError(f"--baseline={name} names no method. Choose one of: {', '.join(m.name for m in methods)}.")
+    raise UserError(f"{option} names no method. Choose one of: {', '.join(m.name for m in methods)}.")
+
+
+def _rename(methods: Sequence[Method], names: Mapping[str, str]) -> None:
+    """All at once, so that two methods may swap names."""
+    renamed = {_named(old, methods, f"--rename {old}"): printable(new) for old, new in names.items()}
+    for method, name in renamed.items():
+        method.name = name
+    for name in renamed.values():
+        if not name.strip() or sum(method.name == name for method in methods) > 1:
+            raise UserError(f"--rename must leave each method a name of its own, which {name!r} is not.")
 
 
 def _join_parts(parts: Sequence[Trial]) -> list[Trial]:

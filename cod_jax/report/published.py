@@ -4,10 +4,12 @@ import dataclasses
 import math
 import re
 import tomllib
+from collections.abc import Sequence
 from importlib import resources
 
 from cod_jax.checking.benchmarks import OFFICIAL_COUNTS, TRAINING_SET
 from cod_jax.report.methods import Benchmark
+from input_pipeline.errors import UserError
 
 STANDARD_TRAINING_IMAGES = OFFICIAL_COUNTS[TRAINING_SET]["train"]
 
@@ -22,7 +24,20 @@ class PublishedRow:
     scores: dict[str, dict[str, float]]
 
 
-def published_rows() -> list[PublishedRow]:
+def published_rows(names: Sequence[str] = ()) -> list[PublishedRow]:
+    """Those of these methods, in this order, or else all. Case and hyphens do not count, as papers differ in them."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[-_ ]", "", name).casefold()
+
+    rows = {plain(row.method): row for row in _all_rows()}
+    if unknown := [name for name in names if plain(name) not in rows]:
+        known = ", ".join(row.method for row in rows.values())
+        raise UserError(f"--published-rows: there is no row for {unknown[0]!r}.\nChoose among {known}.")
+    return [rows[name] for name in dict.fromkeys(map(plain, names)) or rows]
+
+
+def _all_rows() -> list[PublishedRow]:
     content = tomllib.loads(resources.files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
 
     def named(values: list[float]) -> dict[str, float]:

@@ -11,6 +11,10 @@ from cod_jax.report.table import NOT_COMPARABLE, Cell, Column, Row, Table, mark_
 
 _NAMES = {key: metric.label for key, metric in CATALOGUE.items()} | {"false_positive_rate": "false-positive rate"}
 GROUP_METRICS = ("s_measure", "weighted_f", "mae")
+_WHICH_DICE = (
+    "Dice@0.5, IoU@0.5, accuracy, precision, recall, specificity and F2 are taken at probability 0.5. "
+    "Mean Dice and mean IoU are averages over 256 thresholds of the stretched map."
+)
 
 
 def metric_column(metric: str, group: str = "") -> Column:
@@ -32,7 +36,10 @@ def _sized(name: str, images: int) -> str:
 
 
 def main_table(
-    methods: Sequence[Method], benchmarks: Sequence[Benchmark], costs: Mapping[Method, Cost], with_published: bool
+    methods: Sequence[Method],
+    benchmarks: Sequence[Benchmark],
+    costs: Mapping[Method, Cost],
+    cited: Sequence[published.PublishedRow] = (),
 ) -> Table:
     """The paper's table: each method's cost, then its headline scores on each dataset."""
     table = Table(
@@ -54,8 +61,8 @@ def main_table(
             scores = statistics.estimates(benchmark, method)
             row.cells += [_cell(scores.get(m), bool(scores) and benchmark.is_complete(method)) for m in HEADLINE]
         table.notes += _coverage_notes(benchmark)
-    if with_published:
-        _add_published(table, benchmarks, leading)
+    if cited:
+        _add_published(table, cited, benchmarks, leading)
     _rank_columns(table.rows, HEADLINE * len(benchmarks), leading)
     return table
 
@@ -91,8 +98,9 @@ def _coverage_notes(benchmark: Benchmark) -> list[str]:
     return notes
 
 
-def _add_published(table: Table, benchmarks: Sequence[Benchmark], leading: int) -> None:
-    rows = published.published_rows()
+def _add_published(
+    table: Table, rows: Sequence[published.PublishedRow], benchmarks: Sequence[Benchmark], leading: int
+) -> None:
     official = {benchmark: published.official_name(benchmark) for benchmark in benchmarks}
     obstacles = {b: published.obstacles(b) for b in benchmarks if official[b] in rows[0].scores}
     if not obstacles:
@@ -135,7 +143,8 @@ def full_table(benchmark: Benchmark) -> Table:
         mark_best(cells, metric in LOWER_IS_BETTER)
         rows.append(Row([metric_column(metric).heading], cells))
     columns = [Column(method.name) for method in scores]
-    return Table(f"Every score on {benchmark.name}", ["Score"], columns, rows, _coverage_notes(benchmark))
+    notes = [*_coverage_notes(benchmark), _WHICH_DICE]
+    return Table(f"Every score on {benchmark.name}", ["Score"], columns, rows, notes)
 
 
 def difference_table(benchmark: Benchmark, comparisons: Sequence[Comparison], seed: int) -> Table:

@@ -11,7 +11,7 @@ from cod_jax.report.drawing import INK, Chart, Colours, add_legend, chart, panel
 from cod_jax.report.methods import Method
 from cod_jax.report.runs import Run
 
-_SCORES = {"loss": "Loss", "accuracy": "Pixel accuracy", "dice": "Dice"}
+_SCORES = {"loss": "Loss", "accuracy": "Pixel accuracy", "dice": "Dice@0.5"}
 _RATE = "rate/"
 _RATE_COLUMNS = 3
 
