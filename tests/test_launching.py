@@ -1,5 +1,8 @@
 """Around a run: where it may write, what it keeps, what it says first, and how it ends."""
 
+import gzip
+import json
+import logging
 import os
 import shutil
 import sys
@@ -8,6 +11,8 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
 
 import cod_jax
 from cod_jax import UserError, runtime
@@ -17,6 +22,7 @@ from cod_jax.storage import checkpoints
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import distributed, fitting, launch
 from input_pipeline import batches, tf_data
+from input_pipeline.errors import log
 from input_pipeline.synthetic import scene
 from tests.configs import SMALL_MODEL, small
 from tests.datasets import write_dataset
@@ -59,6 +65,39 @@ def test_a_run_needs_no_tensorflow_when_given_a_stream_and_a_writer(original, tm
     cod_jax.train(small({"data.test": ""}), tmp_path, stream=batches.stream, make_writer=lambda _: writer)
     expected = [row["loss"] for row in RunFolder(original).history() if "loss" in row]
     assert [writer[step]["loss"] for step in range(1, 13)] == expected
+
+
+def test_tensorboard_gets_the_test_scores(original):
+    events = EventAccumulator(str(original / "tensorboard")).Reload()
+    (event,) = events.Tensors("test/synthetic/s_measure")
+    expected = ScoreSheet.load(original / "scores" / "synthetic.json").summary()["s_measure"]
+    assert (event.step, make_ndarray(event.tensor_proto)) == (12, pytest.approx(expected))
+
+
+def test_python_sees_progress_unless_it_sets_the_loggers_level(run, capsys):
+    for level, shown in ((logging.WARNING, 0), (logging.NOTSET, 1)):
+        log.setLevel(level)
+        cod_jax.train(small({"data.test": ""}), run)
+        assert (capsys.readouterr().err.count("has finished training"), log.level) == (shown, level)
+
+
+def test_a_profile_holds_the_steps_asked_for_and_changes_no_result(original, tmp_path, capsys):
+    assert main(["train", f"--config={SMALL_MODEL}", f"--workdir={tmp_path}", "--config.profile=3", "--json"]) == 0
+    expected = ScoreSheet.load(original / "scores" / "synthetic.json").summary()
+    assert json.loads(capsys.readouterr().out)["synthetic"]["mae"] == expected["mae"]
+    (file,) = tmp_path.glob("tensorboard/plugins/profile/*/*.trace.json.gz")
+    events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
+    assert sorted(int(event["args"]["step_num"]) for event in events if "step_num" in event.get("args", ())) == [
+        3,
+        4,
+        5,
+    ]
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"cod-jax {cod_jax.__version__}\n"
 
 
 def test_a_folder_whose_checkpoints_were_removed_refuses_other_data(run):

@@ -165,7 +165,7 @@ def test_each_run_sees_one_gpu(finished, tmp_path, monkeypatch, capsys):
         subprocess, "Popen", lambda command, **options: popen([sys.executable, "-c", script, command[-1]], **options)
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert sweep(tmp_path, "--per-gpu", "--config.steps=3") == 1
+    assert sweep(tmp_path, "--per-gpu", "--config.batch_size=3", "--overwrite") == 1  # Not split over 4 devices.
     seen = [(finished / f"{run}.log").read_text().strip() for run in RUNS]
     assert seen[:2] == ["3", "5"] and set(seen) == {"3", "5"}
     notes = capsys.readouterr().err
@@ -181,6 +181,7 @@ def test_each_run_sees_one_gpu(finished, tmp_path, monkeypatch, capsys):
         ({"b": {"model.widht": 2}}, [], "variant b: The config has no field model.widht. Did you mean model.width?"),
         ({"b": {"epochs": "many"}}, [], "variant b: epochs must be of type int"),
         ({"b": {"optimizer.schedule": "wavy"}}, [], "variant b: optimizer.schedule is 'wavy'"),
+        ({"b": {"accumulate": 2}}, [], "variant b: batch_size=4 cannot be split over 4 device(s) and accumulate=2"),
         ({"b": {"data.val": "absent"}}, [], "absent does not exist"),
         ({"b": {"seed": 3}}, [], "sets each run's seed itself"),
         ({"b": 3}, [], "must return"),

@@ -58,15 +58,26 @@ class _NoteHandler(logging.Handler):
         print(record.getMessage(), file=sys.stderr, flush=True)
 
 
+class _Version(argparse.Action):
+    """argparse's own action needs the version beforehand, and finding it would slow every command's start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:  # type: ignore[override]
+        from importlib import metadata
+
+        print(f"cod-jax {metadata.version('cod-jax')}")
+        parser.exit()
+
+
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cod", description="Camouflaged object detection in JAX.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv and argv[0] == name:  # Only the chosen command is imported.
             module = importlib.import_module(f"cod_jax.cli.{name}")
             module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+            subparser.set_defaults(run=module.run, command=name)
     args, extra = parser.parse_known_args(argv)
     if hasattr(args, "overrides"):
         args.overrides = extra
@@ -86,12 +97,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    handler = _NoteHandler()
+    from cod_jax.console import phase
+
+    handler, level = _NoteHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        return args.run(args) or 0
+        with phase(f"Running cod {args.command}"):
+            return args.run(args) or 0
     except (UserError, OSError) as error:
         print(f"cod: {error}", file=sys.stderr)
         return 1
@@ -99,4 +113,5 @@ def _run(args: argparse.Namespace) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
         log.propagate = True

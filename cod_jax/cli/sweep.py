@@ -47,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
     if gpus:  # This process only checks and waits, and must leave the GPUs' memory to the runs.
         jax.config.update("jax_platforms", "cpu")
     workdir = args.workdir or str(Path("runs", Path(args.config).stem))
-    sweep = Sweep(args.config, workdir, parse_overrides(args.overrides), args.seeds, args.overwrite)
+    overrides, devices = parse_overrides(args.overrides), 1 if gpus else None
+    sweep = Sweep(args.config, workdir, overrides, args.seeds, args.overwrite, devices)
     sweep.write_record()
     report = f"cod report {shlex.quote(str(sweep.folder))}{code_option(args.config)} --out=report"
 

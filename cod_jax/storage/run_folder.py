@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import platform
 import re
 import shutil
@@ -97,11 +98,8 @@ class RunFolder:
         if match := re.search(r"\[[^/]+\]|\*\*", str(self.path)):
             raise UserError(f"Checkpoints cannot be saved in {self.path}, as it has {match[0]} in it. Rename it.")
 
-    @contextlib.contextmanager
-    def locked(self, overwrite: bool = False) -> Iterator[None]:
-        """Keeps other runs out. The system frees the lock when its holder dies, however it dies."""
-        import filelock
-
+    def check_usable(self, overwrite: bool) -> None:
+        """Refuses a place where no run can be kept, and changes nothing."""
         self.check_path()
         check_folder(self.path, "--workdir")
         if self.record_file.exists():
@@ -110,6 +108,16 @@ class RunFolder:
             not overwrite or self.checkpoints.name in names  # Orbax would delete what it takes for its own.
         ):
             raise UserError(f"{self.path} holds other files, and is no run folder. Choose a new --workdir.")
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if not os.access(nearest, os.W_OK):
+            raise UserError(f"Cannot write to {nearest}. Choose another --workdir.", nearest)
+
+    @contextlib.contextmanager
+    def locked(self, overwrite: bool = False) -> Iterator[None]:
+        """Keeps other runs out. The system frees the lock when its holder dies, however it dies."""
+        import filelock
+
+        self.check_usable(overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:

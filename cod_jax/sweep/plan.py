@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from cod_jax.config import flat_fields, from_saved, launch_file, load_config, resolved
@@ -19,6 +20,7 @@ from cod_jax.storage.run_folder import RunFolder
 from cod_jax.storage.sweep_folder import SWEEP_RECORD, sweep_run, write_sweep
 from cod_jax.sweep.runs import SweepRun
 from cod_jax.training import distributed
+from cod_jax.training.devices import check_batch_size
 from cod_jax.training.learner import Learner
 from cod_jax.training.splits import TrainingData
 from input_pipeline.datasets import open_datasets
@@ -38,6 +40,7 @@ class Sweep:
         overrides: Fields for every run. They win over a variant's own.
         seeds: In place of the launch file's.
         overwrite: Lets runs start afresh where they cannot resume, and `folder` hold other files.
+        devices: How many each run will have. By default, all of this process's.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Sweep:
         overrides: Mapping[str, Any],
         seeds: Sequence[int] | None = None,
         overwrite: bool = False,
+        devices: int | None = None,
     ) -> None:
         self.folder = writable_path(folder, "--workdir")
         self.variants, self.seeds = _read_plan(source, seeds)
@@ -69,6 +73,7 @@ class Sweep:
             run.check_resumable(data(run.config.data.train, run.config.data.val))
         for variant in dict.fromkeys(run.variant for run in self.unfinished()):
             try:
+                check_batch_size(configs[variant], devices or jax.device_count())
                 Learner(configs[variant]).rehearse()
             except UserError as error:
                 raise UserError(f"{source}, variant {variant}: {error}") from None
@@ -89,7 +94,7 @@ class Sweep:
         """Each variant's mean and spread over seeds: the first table of `cod report`, less the models' costs."""
         notes = Notes()
         methods, benchmarks = gather(read_trials([self.folder], notes), notes)
-        return main_table(methods, benchmarks, {}, with_published=False)
+        return main_table(methods, benchmarks, {})
 
 
 def _read_plan(source: str, seeds: Sequence[int] | None) -> tuple[dict[str, Mapping[str, Any]], list[int]]:

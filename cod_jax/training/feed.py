@@ -1,7 +1,7 @@
 """This process's batches, for training and for validation."""
 
 import dataclasses
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 import jax
 from ml_collections import ConfigDict
@@ -16,6 +16,7 @@ from input_pipeline.augmentation import Augmentation
 from input_pipeline.batch_type import Batch
 from input_pipeline.batches import Batches
 from input_pipeline.errors import log
+from input_pipeline.examples import Example
 
 Stream = Callable[[Batches, range], Generator[Batch, None, None]]
 """Yields the batches of these steps in order, as `tf_data.stream` and `batches.stream` do."""
@@ -37,13 +38,17 @@ class Feed:
         )
 
     def add_features(self, learner: Learner, frozen: Tree) -> None:
-        """Has the batches carry a frozen encoder's cached outputs, where the config allows it."""
+        """Has the batches carry a teacher's predictions and a frozen encoder's outputs, where the config asks."""
         if learner.config.teacher:
             add_lessons(learner.config, self.train.examples)
+        if wanted := self.wanted_features(learner):
+            cache_features(learner.network, frozen, learner.config.dtype, wanted)
+
+    def wanted_features(self, learner: Learner) -> list[tuple[Sequence[Example], list[int]]]:
+        """The examples whose features are cached, and with which flips. Empty if the config does not allow it."""
         if not (learner.config.cache_features and learner.spec.has_frozen_encoder(learner.config)):
-            return
+            return []
         if not self.augmentation.only_flips:
             log.info("Augmentations other than flips change the frozen features, so they are not cached.")
-            return
-        wanted = [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]
-        cache_features(learner.network, frozen, learner.config.dtype, wanted)
+            return []
+        return [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]

@@ -56,6 +56,14 @@ def to_devices(batch: Batch, mesh: Mesh) -> Batch:
     return jax.make_array_from_process_local_data(batch_sharding(mesh), batch)
 
 
+def check_finite(scalars: Any) -> None:
+    if scalars["first_bad_step"] != NO_BAD_STEP:
+        raise UserError(
+            f"The loss or a gradient was not finite at step {scalars['first_bad_step']}; nothing later was saved.\n"
+            "Try a lower optimizer.learning_rate, or dtype=float32, in a new --workdir."
+        )
+
+
 def validate(step: Callable[[Batch], Any], batches: Iterable[Batch], count: int, mesh: Mesh) -> dict[str, float]:
     """Mean scores over `count` images. The rows that fill up the last batch are dropped."""
     results: list[Any] = []
@@ -114,11 +122,7 @@ class Loop:
 
     def _account(self, step: int, scalars: Any) -> None:
         scalars = jax.device_get(scalars)
-        if scalars["first_bad_step"] != NO_BAD_STEP:
-            raise UserError(
-                f"The loss or a gradient was not finite at step {scalars['first_bad_step']}; nothing later was saved.\n"
-                "Try a lower optimizer.learning_rate, or dtype=float32, in a new --workdir."
-            )
+        check_finite(scalars)
         self.progress.epoch.append(scores_of(scalars))
         self.monitor.step(step, scalars)
 

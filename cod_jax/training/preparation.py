@@ -1,23 +1,27 @@
 """All that a launch finds out and checks before it changes the run folder."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from cod_jax import trees
 from cod_jax.config import flat_fields, preprocessing_of, result_fields
-from cod_jax.console import track
+from cod_jax.console import phase, track
 from cod_jax.optim.optimizer import kept_schedule
 from cod_jax.storage.checkpoints import Progress, restore_progress
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.storage.sheets import remove_run_sheets
+from cod_jax.training import distributed
+from cod_jax.training.devices import prepare_devices
 from cod_jax.training.feed import Feed
 from cod_jax.training.learner import Learner
 from cod_jax.training.loop import Plan
 from cod_jax.training.splits import FORMAT_1, Splits, TrainingData
 from cod_jax.training.teaching import check_teacher
-from cod_jax.training.weights import Start, new_start
+from cod_jax.training.weights import Start, new_start, restored_start
 from input_pipeline.datasets import Dataset, open_datasets
 
 
@@ -61,6 +65,10 @@ class Preparation:
             "the weights": self.new_start and self.new_start.pretrained,
         }
 
+    def start(self, run: RunFolder) -> Start:
+        with distributed.failing_together():
+            return self.new_start or restored_start(run, self.plan.steps.start)
+
     def write_record(self, run: RunFolder, start: Start) -> None:
         remove_run_sheets(run.scores, [dataset.name for dataset in self.test_sets])
         run.write_record(
@@ -76,6 +84,22 @@ class Preparation:
             repeated_photos=self.repeats,
             fingerprints={**self.data.fingerprints, "pretrained": start.pretrained},
         )
+
+
+@contextlib.contextmanager
+def preparing(
+    config: ConfigDict, run: RunFolder, overwrite: bool, claim: contextlib.AbstractContextManager[None]
+) -> Iterator[Preparation]:
+    """One that all the processes agree on. The primary one holds `claim` on the folder, and all hold their data."""
+    prepare_devices(config)
+    with contextlib.ExitStack() as stack:
+        with phase("Preparing the run"), distributed.failing_together():
+            data = stack.enter_context(TrainingData(config.data.train, config.data.val))
+            if distributed.is_primary():
+                stack.enter_context(claim)
+            prepared = prepare(config, run, data, overwrite)
+        distributed.check_agreement(prepared.shared())
+        yield prepared
 
 
 def prepare(config: ConfigDict, run: RunFolder, data: TrainingData, overwrite: bool) -> Preparation:
