@@ -97,7 +97,8 @@ def test_a_newer_field_does_not_take_a_models_new_default(monkeypatch):
 def test_which_fields_change_a_result():
     fields = flat_fields(resolved(load_config("me2f")))
     idle = {name for name in fields.keys() - result_fields(fields).keys() if not name.startswith("distributed.")}
-    assert idle == {"remat", "checkpoint_every", "log_every", "save_examples", "data.train", "data.val", "data.test"}
+    datasets = {"data.train", "data.val", "data.test"}
+    assert idle == {"remat", "checkpoint_every", "log_every", "profile", "save_examples", *datasets}
     assert "model.pretrained" not in result_fields(fields | {"init_from": "shipped"})
 
 
