@@ -1,5 +1,6 @@
 """What was found in one photo or frame. Tables and the gallery are written from these records alone."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,3 +39,8 @@ class Finding(NamedTuple):
     presence: float | None
     objects: tuple[Find, ...]
     thumbnail: bytes = b""
+
+
+def as_text(name: str) -> str:
+    """A file's name as valid text. Bytes that are not UTF-8 are spelled as in a URL, such as %E9."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)

@@ -1,11 +1,15 @@
 """The photos that a caller hands to a model, and the memory that each will need."""
 
+import datetime
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from input_pipeline.arrays import as_array, detached, is_array, is_one_image
+from input_pipeline.decoding import header
 from input_pipeline.errors import UserError
 from input_pipeline.images import Photo, Source, note_frames, pixel_count, read_photo
 
@@ -22,6 +26,18 @@ def read_first_frame(image: Source) -> Photo:
     photo = read_photo(image)
     note_frames(image, photo.frames)
     return photo
+
+
+def taken_at(path: Path) -> str | None:
+    """The time on the camera's clock, as "2024-05-01 06:30:00". None if the photo's EXIF has no valid one."""
+    try:
+        with header(path) as image:
+            exif = Image.Image.getexif(image)  # The PNG plugin's own method would decode every pixel.
+            tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        text = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))
+        return str(datetime.datetime.strptime(text[:19].replace("-", ":").replace("/", ":"), "%Y:%m:%d %H:%M:%S"))
+    except ValueError:
+        return None
 
 
 def each_image(images: Any) -> Iterator[Source]:

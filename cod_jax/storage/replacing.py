@@ -59,7 +59,7 @@ def objection(found: Ours | None, origin: Origin | None, agrees: Callable[[], bo
 
 
 def refusal(path: Path, reason: str, option: str) -> UserError:
-    return UserError(f"{path} {reason}. Choose another {option}, or add --overwrite.", path)
+    return UserError(f"{path} {reason}. Move it away, choose another {option}, or add --overwrite.", path)
 
 
 def check_replaceable(path: Path, objection_to: Callable[[Path], str], option: str, overwrite: bool) -> None:
