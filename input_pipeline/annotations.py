@@ -1,27 +1,26 @@
-"""Datasets whose masks are outlines in JSON: COCO's one file for all photos, and labelme's one file for each."""
+"""What datasets whose masks are outlines in JSON have in common, and labelme's, which has a file for each photo."""
 
 import abc
 import base64
 import contextlib
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from input_pipeline.dataset_types import FolderDataset, digest
-from input_pipeline.errors import UserError, log
-from input_pipeline.folders import Pair, Pairing, counted, listed, match_listings, scan
+from input_pipeline.errors import UserError
+from input_pipeline.folders import Pair, Pairing, match_listings, scan
 from input_pipeline.foreground import AmbiguousMasks
 from input_pipeline.image_files import MAX_PIXELS, Encoded, file_bytes, unreadable
 from input_pipeline.images import content_id, image_size, pixel_count, read_map
 from input_pipeline.layouts import Layout
 from input_pipeline.masks import Meaning
-from input_pipeline.names import folded
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # As labelme's own export draws them.
 _BACKGROUND, _IGNORE = "_background_", "__ignore__"
@@ -41,7 +40,7 @@ class AnnotatedDataset(FolderDataset):
 
     def sources(self, index: int) -> tuple[Path, np.ndarray]:
         _, photo, file = self._pairs[index]
-        with _explained(file, f"the annotation of {photo.name}"):
+        with explained(file, f"the annotation of {photo.name}"):
             return photo, self._draw(index)
 
     def pixel_count(self, index: int) -> int:
@@ -68,60 +67,6 @@ class AnnotatedDataset(FolderDataset):
         """All that the mask is drawn from."""
 
 
-class CocoDataset(AnnotatedDataset):
-    """The photos that a COCO file lists. One with no annotation has an empty mask."""
-
-    def __init__(self, layout: Layout, photos: dict[str, Path]) -> None:
-        file = layout.masks
-        with _explained(file, "it"):
-            content = json.loads(file_bytes(file))
-            names = {category["id"]: str(category["name"]) for category in content.get("categories", ())}
-            self._objects = defaultdict(list)
-            for one in content["annotations"]:
-                labels = (names.get(category := one.get("category_id"), str(category)), str(category))
-                self._objects[str(one["image_id"])].append((labels, one.get("segmentation")))
-            self._entries = _located(content["images"], photos, layout)
-            if strays := self._objects.keys() - {str(entry["id"]) for entry in content["images"]}:
-                raise ValueError(f"image_id {min(strays)} is not among the images")
-        pairs = [(key, photos.get(key, layout.images / key), file) for key in self._entries]
-        super().__init__(layout, pairs)
-        found = Counter(labels[0] for objects in self._objects.values() for labels, _ in objects)
-        self._check_classes(found, [*names.values(), *map(str, names)])
-
-    def _draw(self, index: int) -> np.ndarray:
-        from pycocotools import mask as coco
-
-        entry = self._entries[self.keys[index]][0]
-        height, width = self._size(index, entry.get("height"), entry.get("width"))
-        runs = []
-        for outline in self._outlines(index):
-            if not outline:
-                reason = f"an object in {self.keys[index]} has a box but no outline. Export the segmentation masks too"
-                raise unreadable(self.paths[1], reason)
-            if isinstance(outline, dict):
-                (height, width), counts = self._size(index, *outline["size"]), outline["counts"]
-                if not isinstance(counts, str) and (sum(counts) != height * width or min(counts) < 0):
-                    raise ValueError("runs that do not fill the photo")
-                runs.append(outline if isinstance(counts, str) else coco.frPyObjects(outline, height, width))
-            elif polygons := _polygons(outline, max(height, width)):
-                runs += coco.frPyObjects(polygons, height, width)
-        mask = np.zeros((height, width), bool, order="F")
-        for run in runs:  # One at a time: `merge` trusts runs that `decode` checks.
-            one = coco.decode(run) > 0
-            if np.count_nonzero(one) != coco.area(run):  # Runs that end early leave the rest of the memory as it was.
-                raise ValueError("runs that do not fill the photo")
-            mask |= one
-        return np.ascontiguousarray(mask)
-
-    def _text(self, index: int) -> bytes:
-        entry = self._entries[self.keys[index]][0]
-        return json.dumps([entry.get("height"), entry.get("width"), self._outlines(index)]).encode()
-
-    def _outlines(self, index: int) -> list[Any]:
-        objects = (one for entry in self._entries[self.keys[index]] for one in self._objects.get(str(entry["id"]), ()))
-        return [outline for labels, outline in objects if self._classes is None or self._classes & set(labels)]
-
-
 class LabelmeDataset(AnnotatedDataset):
     """Photos that each have a labelme file of the same name. Later shapes are drawn over earlier ones."""
 
@@ -131,7 +76,7 @@ class LabelmeDataset(AnnotatedDataset):
         for index, (_, _, file) in enumerate(pairs):
             if not self._classes or self._classes <= found.keys():
                 break
-            with _explained(file, "it"):
+            with explained(file, "it"):
                 found.update(str(shape["label"]) for shape in json.loads(self._text(index))["shapes"])
         self._check_classes(found)
 
@@ -150,48 +95,9 @@ class LabelmeDataset(AnnotatedDataset):
         return file_bytes(self._pairs[index][2])
 
 
-def pair_coco(layout: Layout) -> tuple[FolderDataset, Pairing]:
-    """A photo that the file lists but the folder lacks counts as a mask with no image."""
-    photos, skipped = scan(layout.images)
-    dataset = CocoDataset(layout, photos)
-    if unlisted := [photos[key] for key in sorted(photos.keys() - set(dataset.keys))]:
-        count, names = counted(len(unlisted), "image"), listed(unlisted, layout.images)
-        log.warning("Leaving out %s in %s that %s does not list: %s.", count, layout.images, layout.masks.name, names)
-    missing = [layout.images / key for key in dataset.keys if key not in photos]
-    return dataset, Pairing(list(dataset._pairs), [], missing, skipped)
-
-
 def pair_labelme(layout: Layout) -> tuple[FolderDataset, Pairing]:
     pairing = match_listings(scan(layout.images), scan(layout.masks, [".json"]))
     return LabelmeDataset(layout, pairing.pairs), pairing
-
-
-def _located(entries: list[Any], photos: dict[str, Path], layout: Layout) -> dict[str, list[Any]]:
-    """COCO's entries by their photo's key. Tools write paths from their own machine, so the longest ending counts."""
-    by_ending = defaultdict(list)
-    for key, path in photos.items():
-        parts = folded(path.relative_to(layout.images).as_posix()).split("/")
-        for start in range(len(parts)):
-            by_ending[tuple(parts[start:])].append((start, key))
-    located: dict[str, list[Any]] = defaultdict(list)
-    for entry in entries:
-        name = PureWindowsPath(entry["file_name"])
-        given = tuple(map(folded, name.parts))
-        found = next(filter(None, (by_ending.get(given[start:]) for start in range(len(given)))), [])
-        whole = [key for start, key in found if start == 0 or len(found) == 1]
-        key = whole[0] if whole else name.as_posix().lstrip("/")
-        if any(other["file_name"] != entry["file_name"] for other in located[key]):
-            key = name.as_posix().lstrip("/") + " "  # Another entry has that photo, so this one's is missing.
-        located[key].append(entry)
-    return dict(sorted(located.items()))
-
-
-def _polygons(outline: list[Any], side: int) -> list[list[float]]:
-    """Those with an area. pycocotools would take four numbers for a box, and allocates by the outline's length."""
-    polygons = [np.asarray(one, float).ravel() for one in (outline if isinstance(outline[0], list) else [outline])]
-    if not all(np.abs(polygon).max(initial=0) <= 10 * side for polygon in polygons):
-        raise ValueError("a point far outside the photo")
-    return [polygon.tolist() for polygon in polygons if len(polygon) >= 6]
 
 
 def _draw_shape(pen: ImageDraw.ImageDraw, shape: dict[str, Any], is_object: bool) -> None:
@@ -223,7 +129,7 @@ def _ask(where: Path, problem: str, found: Counter[str]) -> AmbiguousMasks:
 
 
 @contextlib.contextmanager
-def _explained(file: Path, what: str) -> Iterator[None]:
+def explained(file: Path, what: str) -> Iterator[None]:
     try:
         yield
     except UserError:

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from input_pipeline.images import SOFTWARE
 
@@ -31,14 +32,19 @@ def write_coco_file(path: Path, parts: Iterable[str], photos: Path) -> None:
         file.writelines([_INFO, json.dumps(info).encode(), b"}\n"])
 
 
-def is_uncorrected(content: bytes) -> bool:
+def is_ours(content: Any) -> bool:
+    """Whether a parsed file began as a prediction of ours. Labelling tools drop the record of that."""
+    return isinstance(content.get("info"), dict) and _PHOTOS in content["info"]
+
+
+def is_uncorrected(file: Path) -> bool:
     """Whether it is a prediction of ours, just as it was written."""
-    body, _, info = content.rpartition(_INFO)
+    body, _, info = file.read_bytes().rpartition(_INFO)
     return bool(body) and f'"{_CHECKSUM}": {zlib.crc32(body)}}}'.encode() in info
 
 
 def recorded_photos(file: Path) -> Path | None:
-    """The folder of photos that the file names, if it is there. Labelling tools drop this record."""
+    """The folder of photos that the file names, if it is there."""
     try:
         folder = (file.parent / json.loads(file.read_bytes())["info"][_PHOTOS]).resolve()
     except (ValueError, TypeError, LookupError):  # Its reader names any fault.

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from input_pipeline.annotations import pair_coco, pair_labelme
+from input_pipeline.annotations import pair_labelme
+from input_pipeline.coco import pair_coco
 from input_pipeline.dataset_types import Dataset, FolderDataset, SyntheticDataset
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import Pairing, complete_pairs, counted, listed, match_folders
-from input_pipeline.layouts import Layout, explicit_layout, find_layouts
+from input_pipeline.layouts import Layout, coco_layout, explicit_layout, find_layouts
 from input_pipeline.masks import Meaning
 from input_pipeline.names import unique_names
 from input_pipeline.roles import Role
@@ -84,13 +85,15 @@ def _layouts(spec: str, role: Role | None) -> list[Layout]:
     folder = absolute(spec)
     if folder.is_dir():
         return find_layouts(folder, role)
+    if folder.is_file() and folder.suffix.lower() == ".json":
+        return [coco_layout(folder)]
     if SEPARATOR in spec:
         images, _, masks = spec.partition(SEPARATOR)
         if not images or not masks:
             raise UserError(f"{spec} lacks a folder. Write IMAGES{SEPARATOR}MASKS.")
         return [explicit_layout(absolute(images), absolute(masks))]
     problem = "is not a folder" if folder.exists() else "does not exist"
-    kinds = f"a folder, IMAGES{SEPARATOR}MASKS, IMAGES{SEPARATOR}COCO.json, tfds:NAME or synthetic"
+    kinds = f"a folder, IMAGES{SEPARATOR}MASKS, COCO.json, IMAGES{SEPARATOR}COCO.json, tfds:NAME or synthetic"
     raise UserError(f"{spec} {problem}. A dataset is {kinds}.", spec)
 
 

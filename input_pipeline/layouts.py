@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from input_pipeline.coco_files import is_uncorrected, recorded_photos
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_image_name, is_junk, scan
 from input_pipeline.images import is_our_picture
@@ -58,6 +59,14 @@ def explicit_layout(images: Path, masks: Path) -> Layout:
         raise UserError(f"{images} is given for both images and masks. {fix}", images)
     telling = (p.name for p in (images, *images.parents) if plain(p.name) not in _IMAGE_FOLDERS and p.name)
     return Layout(next(telling, images.name), images, masks)
+
+
+def coco_layout(file: Path) -> Layout:
+    """A COCO file that the user named. Its photos are where it says, or else where a labelling tool exports them."""
+    folder = file.parent.parent if plain(file.parent.name) in _MASK_FOLDERS else file.parent
+    if not (photos := recorded_photos(file) or _photos_of(file, folder, [file.parent])):
+        raise UserError(f"Cannot tell where the photos of {file} are. Name both, as IMAGES{SEPARATOR}FILE.", file)
+    return Layout(file.stem.removeprefix("instances_"), photos, file)
 
 
 def find_layouts(folder: Path, role: Role | None) -> list[Layout]:
@@ -157,25 +166,39 @@ def _named_pairs(folder: Path, name: str, role: Role | None) -> list[Layout]:
 
 def _annotated(folder: Path, name: str, role: Role | None) -> list[Layout]:
     """Photos with labelme's or COCO's JSON files, which lie beside them or in a folder such as `annotations`."""
-    children = _subfolders(folder)
-    photos = next(iter(_named(children, (*_IMAGE_FOLDERS, "data"))), folder)
-    places = [folder, *_named(children, (*_MASK_FOLDERS, "json", "jsons", "labelme"))]
+    photos = _photo_folder(folder)
+    places = [folder, *_named(_subfolders(folder), (*_MASK_FOLDERS, "json", "jsons", "labelme"))]
     for place in places if _image_stems(photos) else ():
         if _holds_labelme(place):
             return [Layout(name, photos, place)]
     files = [file for place in places for file in _json_files(place)]
+    predicted = [file for file in files if is_uncorrected(file)]
+    files = [file for file in files if file not in predicted]
     parts = {}
     for file in [file for file in files if file.name.startswith("instances")] or files:
-        own = [one for one in [*_subfolders(photos), *children] if plain(file.stem).endswith(plain(one.name))]
-        own += [one for one in _subfolders(photos) if role_of(one.name) and role_of(one.name) == hinted_role(file.stem)]
-        images = next((one for one in own if one not in places), photos)
-        if (images != folder or _image_stems(folder)) and _has_keys(file, "images", "annotations"):
+        if (images := _photos_of(file, folder, places)) and _has_keys(file, "images", "annotations"):
             parts[file.stem] = Layout(f"{name}-{file.stem.removeprefix('instances_')}", images, file)
+    if predicted and not parts:
+        fix = "Correct it, or name the file itself to take it as ground truth."
+        raise UserError(f"{predicted[0]} holds objects that cod-jax predicted. {fix}", predicted[0])
     if len(parts) > 1 and not all(map(hinted_role, parts)):
         rivals = [layout.masks for layout in parts.values()]
         fix = f"Name the one to use, as IMAGES{SEPARATOR}FILE."
         raise UserError(f"{' and '.join(map(str, rivals))} could each hold the masks. {fix}", *rivals)
     return _picked(parts, name, role, folder)
+
+
+def _photo_folder(folder: Path) -> Path:
+    return next(iter(_named(_subfolders(folder), (*_IMAGE_FOLDERS, "data"))), folder)
+
+
+def _photos_of(file: Path, folder: Path, places: list[Path]) -> Path | None:
+    """The photos in `folder` that go with a COCO file. `places` hold annotations."""
+    photos = _photo_folder(folder)
+    own = [one for one in [*_subfolders(photos), *_subfolders(folder)] if plain(file.stem).endswith(plain(one.name))]
+    own += [one for one in _subfolders(photos) if role_of(one.name) and role_of(one.name) == hinted_role(file.stem)]
+    images = next((one for one in own if one not in places), photos)
+    return images if images != folder or _image_stems(folder) else recorded_photos(file)
 
 
 def _picked(parts: dict[str, Layout], name: str, role: Role | None, where: Path) -> list[Layout]:

@@ -8,7 +8,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 import cod_jax
 from cod_jax.cli import main
-from cod_jax.inference import pictures, prediction
+from cod_jax.inference import prediction
 from cod_jax.storage.pictures import read_origin
 from cod_jax.storage.replacing import Origin
 from input_pipeline.images import content_id
@@ -57,14 +57,7 @@ def test_every_kind_of_picture(tiny_run, predict):
     np.testing.assert_array_equal(pixels("out-binary/1.png"), (mask >= 128) * 255)
     np.testing.assert_array_equal(pixels("out-cutout/1.png")[..., 3], mask)
     assert np.abs(pixels("out-edge/1.png") - 255 * model.maps("Imgs/1.png")["edge"]).max() < 0.51
-    assert pixels("out-overlay/1.png").shape == (128, 128, 3)
-
-
-def test_an_overlay_is_the_same_in_strips(monkeypatch):
-    mask = np.tile(np.arange(128, dtype=np.uint8)[:, None], 128)  # Too faint for an outline.
-    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 1000)
-    weight = 0.45 * mask[..., None] / 255
-    assert np.abs(pictures.overlay(PHOTO, mask) - (PHOTO * (1 - weight) + weight * pictures.TINT)).max() < 0.51
+    assert pixels("out-overlay/1.jpg").shape == (128, 128, 3)
 
 
 def test_pictures_keep_the_photos_transparency_and_colour_profile(predict):
@@ -73,12 +66,12 @@ def test_pictures_keep_the_photos_transparency_and_colour_profile(predict):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     Image.fromarray(np.dstack([PHOTO, alpha])).save("Imgs/erased.png", icc_profile=profile)
     assert predict("Imgs/erased.png", "--cutout", "--overlay") == 0
-    mask, cutout, overlay = (pixels(f"{folder}/erased.png") for folder in ("out", "out-cutout", "out-overlay"))
-    assert mask[:40].any() and not cutout[:40].any() and not overlay[:40].any()
+    paths = ("out/erased.png", "out-cutout/erased.png", "out-overlay/erased.jpg")
+    mask, cutout, _ = map(pixels, paths)
+    assert mask[:40].any() and not cutout[:40].any()
     assert np.abs(cutout[..., 3] - mask * (alpha / 255)).max() < 0.51
     np.testing.assert_array_equal(cutout[cutout[..., 3] > 0, :3], PHOTO[cutout[..., 3] > 0])
-    np.testing.assert_array_equal(overlay[..., 3], alpha)
-    profiles = [Image.open(f"out{kind}/erased.png").info.get("icc_profile") for kind in ("", "-cutout", "-overlay")]
+    profiles = [Image.open(path).info.get("icc_profile") for path in paths]
     assert profiles == [None, profile, profile]
 
 
@@ -93,14 +86,14 @@ def test_a_deep_photos_cutout_is_that_of_its_8_bit_twin(predict, gain, offset):
     np.testing.assert_allclose(pixels("out-cutout/deep.png").astype(int), pixels("out-cutout/twin.png"), atol=1)
 
 
-def test_further_frames_and_skipped_files_are_named(predict, project, model, capsys):
+def test_each_frame_gets_a_mask_and_skipped_files_are_named(predict, project, model, capsys):
     Image.fromarray(PHOTO).save("Imgs/burst.tiff", save_all=True, append_images=[Image.new("RGB", (128, 128))] * 2)
-    for name in ("clip.MOV", "raw.cr2", "notes.txt"):
+    for name in ("raw.cr2", "notes.txt"):
         (project / "Imgs" / name).write_bytes(b"\0" * 16)
     assert predict("Imgs") == 0
     notes = capsys.readouterr().err
-    assert "burst.tiff has 3 frames" in notes and "clip.MOV" in notes and "raw.cr2" in notes and "notes" not in notes
-    assert np.abs(pixels("out/burst.png") - 255 * model.predict(PHOTO)).max() < 0.51
+    assert len(files(project / "out" / "burst.tiff")) == 3 and "raw.cr2" in notes and "notes" not in notes
+    assert np.abs(pixels("out/burst.tiff/000000.png") - 255 * model.predict(PHOTO)).max() < 0.51
 
 
 def test_namesakes_each_get_a_mask(predict, project):

@@ -63,7 +63,7 @@ def write_predictions(model: Model, plan: Plan, flip: bool, batch_size: int | No
     calibration = model.saved.calibration
     if plan.listings and not calibration:
         log.warning("This model was not calibrated, so presence and confidence are left empty.")
-    settings = (VERSION, model.dtype.__name__, calibration and calibration.to_record())
+    settings = (VERSION, str(model.dtype), calibration and calibration.to_record())
     with open_journal(plan) as journal:
         job = Job(plan, journal, model.origin("", flip), settings, overwrite)
         tasks = job.remaining()
@@ -105,14 +105,16 @@ def _do(job: Job, tasks: list[Task], model: Model, flip: bool, batch_size: int |
 
 
 def _record(job: Job, task: Task, outcomes: Iterable[scenes.Outcome]) -> UserError | None:
-    """Takes one input's outcomes, and returns its error. A clip that was cut short keeps its frames, but is not done."""
+    """Takes one input's outcomes, and returns its error. A clip cut short keeps its frames, but is not done."""
     path, clip, error = job.plan.overlay_clip(task.input), None, None
     with contextlib.ExitStack() as stack:
         for _, finding, written, overlay, error in outcomes:  # noqa: B007  # The last one's is the input's.
             if finding:
                 job.record(task, finding, written)
             if finding and path and overlay is not None:
-                clip = clip or stack.enter_context(ClipWriter(stack.enter_context(job.overlay_clip(task, path).writing())))
+                clip = clip or stack.enter_context(
+                    ClipWriter(stack.enter_context(job.overlay_clip(task, path).writing()))
+                )
                 clip.add(overlay, finding.time if isinstance(finding.time, float) else None)
     if task.is_clip and task.seen:
         job.record(task, None, [path] if clip and path else [])

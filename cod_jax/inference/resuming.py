@@ -77,7 +77,9 @@ class Job:
     def origin_to_replace(self, task: Task, path: Path) -> Origin:
         """Whose picture at `path` may give way to the task's."""
         found = read_origin(path) if task.renews else None
-        return dataclasses.replace(self._origin, input=found.origin.input) if found and found.origin else self.origin(task)
+        return (
+            dataclasses.replace(self._origin, input=found.origin.input) if found and found.origin else self.origin(task)
+        )
 
     def __iter__(self) -> Iterator[Finding]:
         """The findings so far, from disk."""
@@ -88,7 +90,9 @@ class Job:
     def remaining(self) -> list[Task]:
         """The tasks still to do. Refuses, before any work, if one of the outputs may not be written."""
         sizes = self.journal.sizes_seen()
-        tasks = [task for task in track(self.tasks, "Checking files", len(self.tasks)) if not self._is_done(task, sizes)]
+        tasks = [
+            task for task in track(self.tasks, "Checking files", len(self.tasks)) if not self._is_done(task, sizes)
+        ]
         for option, path in self.plan.listings.items():
             self.listing(option, path).check()
         if self.plan.kinds:
@@ -157,7 +161,7 @@ class Job:
         return ReceiptedFile(path, "--out", self.overwrite, self.origin(task), lambda _: task.renews)
 
     def listing(self, option: str, path: Path) -> ReceiptedFile:
-        """The table or the gallery. Its origin names some of its files, evenly spread, as witnesses of what it lists."""
+        """The table or the gallery. Its origin names a few of its files, as witnesses of what it lists."""
         known = [(task.input, task.seen.digest) for task in self.tasks if task.seen]
         witnesses = [(str(one.path), one.name, digest) for one, digest in known[:: 1 + len(known) // _WITNESSES]]
         origin = dataclasses.replace(self._origin, input=json.dumps(witnesses))
