@@ -134,6 +134,21 @@ def test_colours_follow_the_stated_matrix_and_range(tmp_path, red, blue, stated,
     assert np.abs(frame.rgb - colour).max() <= 3
 
 
+def test_a_phones_hdr_video_looks_like_ordinary_video(tmp_path):
+    stored = av.VideoFrame(64, 48, "yuv420p10le")
+    for plane, level in zip(
+        stored.planes, (400, 432, 573), strict=True
+    ):  # The colour below, as BT.2408 puts it in HLG.
+        np.frombuffer(plane, np.uint16)[:] = level
+
+    def prepare(stream):
+        codec = stream.codec_context
+        codec.pix_fmt, codec.colorspace, codec.color_primaries, codec.color_trc = "yuv420p10le", 9, 9, 18
+
+    first, second = read_frames(write_clip(tmp_path / "a.mov", [stored] * 2, options={"qp": "0"}, prepare=prepare))
+    assert np.abs(second.rgb - np.array([150, 100, 60])).max() <= 4 and not np.shares_memory(first.rgb, second.rgb)
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "mjpeg.avi", "h264.avi", "a.mkv"])
 @pytest.mark.parametrize("within_a_packet", [False, True])
 def test_a_video_cut_short_gives_the_frames_that_it_has(tmp_path, name, within_a_packet):

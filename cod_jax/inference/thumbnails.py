@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image
 
 from cod_jax.inference.objects import Detection, FoundObject
-from cod_jax.inference.pictures import TINT, shrunk
+from cod_jax.inference.pictures import shrunk
 from input_pipeline.views import Box, part
 
 LEAST_PRESENCE = 0.1
 """A picture with no object is still worth a look if its presence is this high."""
 
 _SIZES = ((256, 60), (112, 35))  # The longest side and WebP's quality, of the large picture and of the small one.
+_OUTLINE = (255, 240, 0)  # Bright, since WebP keeps brightness sharper than colour.
 _ASPECT = 4 / 3
 _CONTEXT = 1.4  # How much larger the view is than the objects' extent.
 _RIFF_HEADER = 8
@@ -34,7 +35,7 @@ def thumbnail(rgb: np.ndarray, detection: Detection) -> bytes:
         scale = max(picture.shape[:2]) / extent
         pieces = ((piece - (left, top)) * scale - 0.5 for found in detection.objects for piece in found.outline)
         lines = [np.rint(piece * 2**_SUBPIXEL_BITS).astype(np.int32) for piece in pieces]
-        drawn = cv2.polylines(picture.copy(), lines, True, TINT, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+        drawn = cv2.polylines(picture.copy(), lines, True, _OUTLINE, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
         Image.fromarray(drawn).save(encoded, "WEBP", quality=quality, method=2)
     return encoded.getvalue()
 

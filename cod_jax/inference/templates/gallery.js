@@ -47,7 +47,7 @@ function drawn({confidence, file, objects, frame, time}) {
   const isPosition = typeof time === "number";
   write("b", confidence === null ? "" : `${Math.floor(100 * confidence + 1e-6)}%`);
   write("span", objects ? `${objects} object${objects === 1 ? "" : "s"}` : "nothing outlined");
-  write("bdi", name);
+  for (const part of name.split(/(?<=\/)/)) item.querySelector("bdi").append(part, document.createElement("wbr"));
   write("small", [isPosition ? clock(time) : time, frame === null ? "" : `frame ${frame}`].filter(Boolean).join(" · "));
   item.querySelector("a").href = isPosition ? `${link}#t=${time}` : link;
   return item;
