@@ -29,7 +29,7 @@ _phases: list[Callable[[], str]] = []
 def phase(description: str) -> Iterator[None]:
     """Names work that may be long and has nothing to count, such as compiling."""
     start = time.monotonic()
-    with _under_way(lambda: f"{description}: {_duration(time.monotonic() - start)} so far"):
+    with _under_way(lambda: f"{description}: {duration(time.monotonic() - start)} so far"):
         yield
 
 
@@ -70,13 +70,15 @@ def _is_watched() -> bool:
 def _state(bar: Progress) -> str:
     for task in bar.tasks:
         total = "" if task.total is None else f" of {task.total:,.0f}"
-        left = f", about {_duration(task.time_remaining)} left" if task.time_remaining else ""
+        left = f", about {duration(task.time_remaining)} left" if task.time_remaining else ""
         return f"{task.description}: {task.completed:,.0f}{total}{left}"
     return "Starting"
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 @contextlib.contextmanager
