@@ -161,9 +161,11 @@ def is_our_picture(path: str | os.PathLike[str]) -> bool:
     """Whether its `Software` text is ours. Most files are ruled out by their first bytes, which is quicker."""
     try:
         with open(path, "rb") as file:
-            return SOFTWARE.encode() in file.read(4096) and picture_text(path).get("Software") == SOFTWARE
+            start = file.read(4096)
     except OSError:
         return False
+    may_be_ours = SOFTWARE.encode() in start or b"ICC_PROFILE" in start  # In a JPEG, a colour profile comes first.
+    return may_be_ours and picture_text(path).get("Software") == SOFTWARE
 
 
 def decoded(source: Any) -> Decoded:

@@ -1,6 +1,6 @@
 """A video's packets, which are its frames as stored: their times, and which of them must be decoded to see a few.
 
-Reading packets costs about a hundredth of decoding them.
+Reading packets costs about a hundredth of what decoding them does.
 """
 
 import array
@@ -18,7 +18,7 @@ from input_pipeline.image_files import MAX_PIXELS, check_size, explained, opened
 # FFmpeg chooses a reader by content, and some, such as those of playlists, open other files and addresses.
 _SELF_CONTAINED = {"format_whitelist": "mov,avi,matroska,mpegts,mpeg,asf,flv,gif", "protocol_whitelist": "none"}
 _ONE_PACKET_A_FRAME = ("mov", "avi", "matroska")
-_SLACK = 0.25  # Seconds by which a whole file's packets may end before its stated duration.
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 SKIP, REFER, SHOW = range(3)
 """What a packet is needed for: nothing, later frames that may refer to it, or its own picture."""
@@ -113,21 +113,28 @@ def read_timeline(path: str | os.PathLike[str]) -> Timeline:
                     is_exact = False
         except av.FFmpegError:
             is_cut = True
-        is_cut = is_cut or _ends_early(container, stream, end, os.path.getsize(path))
+        is_cut = is_cut or _ends_early(container, stream, end, path)
     order = np.argsort(stamps, kind="stable")
     shown, packet_of, start_of = (np.asarray(values, np.int64)[order] for values in (stamps, packets, starts))
     return Timeline(shown, packet_of, start_of, time_base, is_exact and bool(np.diff(shown).all()), is_cut)
 
 
-def _ends_early(container: InputContainer, stream: av.VideoStream, end: int, file_size: int) -> bool:
+def _ends_early(container: InputContainer, stream: av.VideoStream, end: int, path: str | os.PathLike[str]) -> bool:
     """A file that is cut between two packets reads without an error, so only its header can tell."""
-    kind = kind_of(container)
+    kind, file_size = kind_of(container), os.path.getsize(path)
     if kind == "mov":
         return any(entry.pos + entry.size > file_size for entry in stream.index_entries)
     if kind == "avi":  # FFmpeg shortens the duration of a file that is smaller than its header says.
         return max(end, stream.duration or 0) < stream.frames
-    if kind == "matroska" and (stated := stream.metadata.get("DURATION", "").split(":"))[2:]:
-        with contextlib.suppress(ValueError):
-            seconds = 3600 * int(stated[0]) + 60 * int(stated[1]) + float(stated[2])
-            return end * float(stream.time_base or 0) < seconds - _SLACK
-    return False
+    return kind == "matroska" and _stated_matroska_size(path) > file_size
+
+
+def _stated_matroska_size(path: str | os.PathLike[str]) -> int:
+    """Where its one segment ends. 0 for a live recording, which does not say."""
+    with opened(path) as file:
+        start = file.read(128)
+    before, marker, rest = start.partition(_MATROSKA_SEGMENT)
+    length = 9 - rest[0].bit_length() if rest else 0  # The first set bit gives the number's length in bytes.
+    unknown = (1 << 7 * length) - 1
+    size = int.from_bytes(rest[:length]) & unknown
+    return 0 if size == unknown else len(before + marker) + length + size

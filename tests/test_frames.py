@@ -161,6 +161,12 @@ def test_a_video_cut_short_gives_the_frames_that_it_has(tmp_path, name, within_a
     assert [frame.index for frame in until_error(path, "after 36 frames", every=2)] == [0, 20]
 
 
+def test_recordings_that_state_no_length_are_whole(tmp_path):
+    for name, muxing in {"a.mkv": {"live": "1"}, "a.mp4": {"movflags": "frag_keyframe+empty_moov"}}.items():
+        path = write_clip(tmp_path / name, options=KINDS[name][1], muxing=muxing)
+        assert summary(read_frames(path, 1.3)) == [(0, 0, 0), (13, 1.3, 13), (26, 2.6, 26)]
+
+
 def test_a_damaged_frame_costs_no_others(tmp_path):
     path = write_clip(tmp_path / "a.avi", 9, "mjpeg")
     with av.open(str(path)) as container:
