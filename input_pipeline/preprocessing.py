@@ -1,4 +1,4 @@
-"""The one way from a photo to a network's input, and the one way from its logits back to the photo."""
+"""The one way from a photo to a network's input, and from its logits to a saved map."""
 
 import dataclasses
 
@@ -59,14 +59,6 @@ class Preprocessing:
     def unpadded(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
         """Of a map at the input's size, the part that covers the photo."""
         return values[self._window(image_shape)]
-
-    def restore(self, values: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-        """A float32 map at the input's size -> one at the photo's size, with the padding cut off."""
-        return cv2.resize(self.unpadded(values, image_shape), image_shape[1::-1], interpolation=cv2.INTER_LINEAR)
-
-    def probability(self, logits: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-        """Logits -> float32 probabilities at the photo's size."""
-        return to_probability(self.restore(logits, image_shape))
 
 
 def to_probability(logits: np.ndarray) -> np.ndarray:

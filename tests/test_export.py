@@ -18,6 +18,7 @@ from cod_jax.cli import main
 from cod_jax.config import load_config, preprocessing_of, resolved
 from cod_jax.inference.export import write_export
 from cod_jax.inference.graphs import GRAPH_FORMATS
+from cod_jax.inference.output import Output
 from cod_jax.spec import find_spec
 from cod_jax.storage.export_folder import write_export_files
 from cod_jax.storage.saved_model import SavedModel, read_model
@@ -90,7 +91,7 @@ def test_me2fnet_as_onnx(tiny_run, tmp_path):
     assert [(x.name, x.shape) for x in session.get_inputs()] == [("images", ["batch", 32, 32, 3])]
     model = cod_jax.load(tiny_run)
     (logits,) = session.run(["logits"], {"images": np.stack([model.preprocessing.image(PHOTO)] * 2)})
-    np.testing.assert_allclose(model.preprocessing.probability(logits[1], PHOTO.shape), model.predict(PHOTO), atol=1e-4)
+    np.testing.assert_allclose(Output({"mask": logits[1]}, PHOTO.shape).probability(), model.predict(PHOTO), atol=1e-4)
     assert not any(b".py" in content for name, content in contents(tmp_path).items() if name != "weights.safetensors")
 
 

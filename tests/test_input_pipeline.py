@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cod_jax.inference.output import Output
 from input_pipeline import tf_data
 from input_pipeline.augmentation import Augmentation
 from input_pipeline.batches import Batches, stream
@@ -40,7 +41,7 @@ def test_the_way_out_undoes_the_way_in(size, shape, keep_aspect):
     mask = np.zeros(shape, bool)
     mask[:, : (shape[1] + 1) // 2] = True
     logits = preprocessing.mask(mask, shape).astype(np.float32) - 127.5
-    probability = preprocessing.probability(logits, shape)
+    probability = Output({"mask": preprocessing.unpadded(logits, shape)}, shape).probability()
     assert probability.shape == shape and probability.dtype == np.float32
     assert ((probability > 0.5) == mask).mean() > 0.97
 
@@ -64,7 +65,7 @@ def test_a_photo_keeps_its_aspect_in_an_oblong_input(photo, rows, columns):
 
 def test_strongly_negative_logits_give_a_black_mask():
     logits = np.random.default_rng(0).uniform(-200, -10, (16, 16)).astype(np.float32)
-    assert not quantise(Preprocessing(16).probability(logits, (40, 30))).any()
+    assert not quantise(Output({"mask": logits}, (40, 30)).probability()).any()
 
 
 def test_shadows_are_relit_and_dark_objects_are_not():

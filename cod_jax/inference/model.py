@@ -17,8 +17,8 @@ from cod_jax.inference import inspection
 from cod_jax.inference.batching import BATCHES_IN_FLIGHT, Batcher
 from cod_jax.inference.compiled import CompiledNetwork, default_batch_size
 from cod_jax.inference.forks import HOW_TO_USE_PROCESSES, refuse_forked_process
-from cod_jax.inference.objects import Detection, detection
-from cod_jax.inference.output import Output
+from cod_jax.inference.objects import THRESHOLD, Detection, detection
+from cod_jax.inference.output import Output, resized
 from cod_jax.inference.photos import BYTES_PER_PIXEL, bytes_to_predict, each_image, read_first_frame
 from cod_jax.inference.search import Search
 from cod_jax.spec import find_spec
@@ -113,9 +113,10 @@ class Model:
         """
         return self.searching(search)._search_one(image, flip).probability()
 
-    def detect(self, image: Source, flip: bool = False, search: str | None = None) -> Detection:
-        """That probability map, the objects in it, and how sure the model is of each and of there being any."""
-        return detection(self.searching(search)._search_one(image, flip), self.saved.calibration)
+    def detect(self, image: Source, flip: bool = False, search: str | None = None, threshold: float = 0.5) -> Detection:
+        """That probability map, the objects that it marks at `threshold`, and how sure the model is of them."""
+        THRESHOLD.check("threshold", threshold)
+        return detection(self.searching(search)._search_one(image, flip), self.saved.calibration, threshold)
 
     def _search_one(self, image: Source, flip: bool) -> Output:
         refuse_forked_process()
@@ -176,8 +177,9 @@ class Model:
         photo = read_first_frame(image).rgb
         logits, gates = jax.device_get(self._inspect(self._compiled.folded, self.preprocessing.image(photo)[None]))
         logits["mask"] = self.calibrated(logits["mask"])
-        probabilities = {name: self.preprocessing.probability(x[0], photo.shape) for name, x in logits.items()}
-        return probabilities | {name: self.preprocessing.restore(x[0], photo.shape) for name, x in gates.items()}
+        logits, gates = jax.tree.map(lambda x: self.preprocessing.unpadded(x[0], photo.shape), (logits, gates))
+        probabilities = {name: Output(logits, photo.shape).probability(name) for name in logits}
+        return probabilities | {name: resized(gate, photo.shape) for name, gate in gates.items()}
 
     @functools.cached_property
     def _inspect(self) -> Callable[..., Any]:
