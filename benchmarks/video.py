@@ -17,6 +17,7 @@ import cv2
 import numpy as np
 
 from benchmarks.commands import measure
+from benchmarks.memory import peak_bytes
 from cod_jax.inference.pictures import CLIP_SIDE, overlay
 from cod_jax.storage.clips import ClipWriter
 from input_pipeline.frames import read_frames
@@ -66,6 +67,16 @@ def report_speed(source: Path) -> None:
     report("Drawing and encoding the overlay", len(frames), started, spent)
 
 
+def report_memory(source: Path, lengths: list[float], options: list[str]) -> None:
+    for minutes in [0.1, *lengths]:  # The first fills the caches.
+        clip = repeated(source, 60 * minutes)
+        outputs = [f"--out={clip.stem}", "--overlay", f"--table={clip.stem}.csv", f"--gallery={clip.stem}.html"]
+        result = measure(["-m", "cod_jax", "predict", clip.name, *options, *outputs], source.parent, 1)
+        print(f"cod predict, {minutes:g} minutes: {result}", flush=True)
+        clip.unlink()
+    print(f"No peak reads below this process's own, {peak_bytes() // 2**20} MiB.")
+
+
 def report(what: str, count: int, started: float, spent: float) -> None:
     rate, cost = count / (time.perf_counter() - started), 1000 * (time.process_time() - spent) / count
     print(f"{what}: {rate:.0f} frames a second, {cost:.1f} ms of CPU each")
@@ -84,13 +95,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         source = Path(temporary, "pan.mp4")
         encode_pan(read_image(arguments.photo) if arguments.photo else noise, source)
-        # The first and shortest clip fills the caches. Speed comes last, as no child's peak reads below this process's.
-        for minutes in [] if arguments.only == "speed" else [0.1, *arguments.minutes]:
-            clip = repeated(source, 60 * minutes)
-            outputs = [f"--out={clip.stem}", "--overlay", f"--table={clip.stem}.csv", f"--gallery={clip.stem}.html"]
-            command = ["-m", "cod_jax", "predict", clip.name, f"--model={model}", f"--every={arguments.every}"]
-            print(f"cod predict, {minutes:g} minutes: {measure([*command, *outputs], source.parent, 1)}")
-            clip.unlink()
+        if arguments.only != "speed":
+            report_memory(source, arguments.minutes, [f"--model={model}", f"--every={arguments.every}"])
         if arguments.only != "memory":
             report_speed(source)
 
