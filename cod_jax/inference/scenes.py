@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -129,7 +131,10 @@ def _confident(found: Detection, threshold: float) -> Detection:
 
 
 def _find(one: FoundObject) -> Find:
-    polygons = [piece.astype(int).ravel().tolist() for piece in one.outline if len(piece) >= 3]
+    """Its polygons are smoothed by a hundredth of its size, which leaves few enough corners to correct by hand."""
+    pieces = [piece.astype(np.int32) for piece in one.outline]
+    smoothed = (cv2.approxPolyDP(piece, math.sqrt(cv2.contourArea(piece)) / 100, True) for piece in pieces)
+    polygons = [piece.ravel().tolist() for piece in smoothed if len(piece) >= 3]
     return Find(_rounded(one.confidence, 4), one.x, one.y, one.width, one.height, one.area, polygons)
 
 
