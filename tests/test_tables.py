@@ -253,6 +253,14 @@ def test_a_table_is_not_lost_unasked(predict, change, options, reason):
     assert rows() == rows("fresh.csv")
 
 
+def test_another_cards_masks_stay_when_their_table_was_moved_away(predict):
+    predict(out="masks")
+    Path("finds.csv").rename("first.csv")
+    another_card()
+    with pytest.raises(cod_jax.UserError, match="another input"):
+        predict(out="masks")
+
+
 def test_another_model_does_the_work_again(predict, tmp_path):
     predict()
     before = rows()

@@ -112,9 +112,9 @@ def _record(job: Job, task: Task, outcomes: Iterable[scenes.Outcome]) -> UserErr
             if finding:
                 job.record(task, finding, written)
             if finding and path and overlay is not None:
-                clip = clip or stack.enter_context(
-                    ClipWriter(stack.enter_context(job.overlay_clip(task, path).writing()))
-                )
+                if not clip:
+                    temporary = stack.enter_context(job.overlay_clip(task, path).writing())
+                    clip = stack.enter_context(ClipWriter(temporary))
                 clip.add(overlay, finding.time if isinstance(finding.time, float) else None)
     if task.is_clip and task.seen:
         job.record(task, None, [path] if clip and path else [])

@@ -35,8 +35,8 @@ class Task:
         seen: Its content, once that is known.
         start: The first frame that is still to do.
         has_pictures: Whether pictures of its name are there already.
-        renews: Whether those were written along with this job's table or gallery. They must agree with it, so they
-            are replaced even if the input has changed.
+        renews: Whether those were written along with the table or gallery that this job renews. They must agree
+            with it, so they are replaced even if the input has changed.
     """
 
     input: Input
@@ -66,6 +66,7 @@ class Job:
         self.detail = THUMBNAIL if plan.gallery else OBJECTS if plan.table or "crop" in plan.kinds else NO_OBJECTS
         shared = (dataclasses.astuple(origin), settings, plan.threshold)
         self._recipes = cache_key(shared), cache_key(shared, plan.every)  # For photos, and for clips.
+        self._has_listing = any(path.exists() for path in plan.listings.values())
 
     def key(self, task: Task) -> str:
         seen = task.identified()
@@ -77,9 +78,9 @@ class Job:
     def origin_to_replace(self, task: Task, path: Path) -> Origin:
         """Whose picture at `path` may give way to the task's."""
         found = read_origin(path) if task.renews else None
-        return (
-            dataclasses.replace(self._origin, input=found.origin.input) if found and found.origin else self.origin(task)
-        )
+        if found and found.origin:
+            return dataclasses.replace(self._origin, input=found.origin.input)
+        return self.origin(task)
 
     def __iter__(self) -> Iterator[Finding]:
         """The findings so far, from disk."""
@@ -89,10 +90,8 @@ class Job:
 
     def remaining(self) -> list[Task]:
         """The tasks still to do. Refuses, before any work, if one of the outputs may not be written."""
-        sizes = self.journal.sizes_seen()
-        tasks = [
-            task for task in track(self.tasks, "Checking files", len(self.tasks)) if not self._is_done(task, sizes)
-        ]
+        sizes, checked = self.journal.sizes_seen(), track(self.tasks, "Checking files", len(self.tasks))
+        tasks = [task for task in checked if not self._is_done(task, sizes)]
         for option, path in self.plan.listings.items():
             self.listing(option, path).check()
         if self.plan.kinds:
@@ -107,8 +106,8 @@ class Job:
         """Those of the task's first frame and object, since the rest are not known yet. An overlay clip is checked."""
         pictures = self.plan.pictures(task.input, 0 if task.is_clip else None)
         paths = [path for kind in self.plan.kinds for path in pictures[kind]]
-        task.has_pictures = any(path.exists() for path in paths)
-        task.renews = bool(self.plan.listings) and all(self.journal.picture(path) for path in paths if path.exists())
+        existing = [path for path in paths if path.exists()]
+        task.has_pictures, task.renews = bool(existing), self._has_listing and all(map(self.journal.picture, existing))
         if task.is_clip and (clip := self.plan.overlay_clip(task.input)) and os.path.lexists(clip):
             task.renews &= bool(self.journal.picture(clip))
             self.overlay_clip(task, clip).check()
