@@ -14,6 +14,7 @@ from cod_jax.sharding import split_over_devices
 EPSILON = 1e-5
 
 _PIXELS = (0, 1, 2)
+_UNROLLED = 8
 
 Normalised = tuple[Array, Array, Array]
 """The output, and each channel's mean and variance, which carry no gradient."""
@@ -22,7 +23,7 @@ Normalised = tuple[Array, Array, Array]
 def batch_norm(y: Array, scale: Array, bias: Array, relu: bool) -> Normalised:
     """Normalises an (N, H, W, C) map."""
     is_pooled = y.shape[1:3] == (1, 1)  # Such values lie close together, where the one-pass variance cancels badly.
-    if target().platform == "gpu" and not is_pooled:
+    if (target().platform == "gpu" or target().rounds_convolutions) and not is_pooled:
         return _in_two_passes(y, scale, bias, relu)
     wide = y.astype(jnp.float32)
     mean = wide.mean(_PIXELS)
@@ -49,8 +50,16 @@ def _output(y: Array, gain: Array, shift: Array, relu: bool) -> Array:
 def _sums(*maps: Array) -> tuple[Array, ...]:
     """Each channel's sum in each float32 map, as one reduction on each device and one exchange between them."""
 
+    add_up = functools.partial(
+        lax.reduce, init_values=(np.float32(0),) * len(maps), computation=functools.partial(jax.tree.map, lax.add)
+    )
+    if target().platform == "cpu":
+        # XLA's own loops can compute the maps as they go, but are quick only for sums short enough to unroll.
+        shape = (math.gcd(math.prod(maps[0].shape[:3]), _UNROLLED), -1, maps[0].shape[-1])
+        return tuple(part.sum(0) for part in add_up(tuple(x.reshape(shape) for x in maps), dimensions=(0,)))
+
     def local(*maps: Array) -> tuple[Array, ...]:
-        return lax.reduce(maps, (np.float32(0),) * len(maps), functools.partial(jax.tree.map, lax.add), _PIXELS)
+        return add_up(maps, dimensions=_PIXELS)
 
     return split_over_devices(local, *maps, summed=True)
 

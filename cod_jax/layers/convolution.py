@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from cod_jax.layers import rounded
 from cod_jax.layers.cpu_convolution import convolve_on_cpu
 from cod_jax.layers.plain_convolution import plain_convolve, shifted_copies
 from cod_jax.layers.target import target
@@ -16,6 +17,8 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
     """(N, H, W, C) with an odd-sized (kh, kw, C, F) kernel -> (N, ceil(H / stride), ceil(W / stride), F)."""
     if target().platform == "plain":
         return plain_convolve(x, kernel, stride, dilation)
+    if is_rounded(x, kernel):
+        return rounded.convolve(x, kernel, stride, dilation).astype(x.dtype)
     if kernel.shape[:2] == (1, 1) and (target().platform == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1):
         x = x[:, ::stride, ::stride]
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
@@ -24,6 +27,11 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
     if target().platform == "cpu":
         return convolve_on_cpu(x, kernel, stride, dilation)
     return plain_convolve(aligned(x, 3), aligned(kernel, 2), stride, dilation)
+
+
+def is_rounded(x: Array, kernel: Array) -> bool:
+    """Whether this convolution takes a CPU's bfloat16 products. Logits and pooled maps are little work, and do not."""
+    return target().rounds_convolutions and kernel.shape[-1] > 1 and x.shape[1:3] != (1, 1)
 
 
 def aligned(x: Array, *axes: int) -> Array:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cod_jax.layers import widening
+from cod_jax.layers import rounded, widening
 from cod_jax.layers.batch_norm import batch_norm, gain_and_shift
-from cod_jax.layers.convolution import aligned, convolve
+from cod_jax.layers.convolution import aligned, convolve, is_rounded
 from cod_jax.layers.initializers import kernel_init, parameter
 from cod_jax.layers.target import kernel_order
 
@@ -110,6 +110,9 @@ class ConvNorm(nn.Module):
         kernel, scale, bias = aligned(kernel, 2, 3), aligned(scale, 0), aligned(bias, 0)
         if not self.relu and widening.pays(x, kernel, self.stride):
             results = widening.convolve_and_normalise(x, kernel, scale, bias)
+        elif is_rounded(x, kernel):
+            y, *statistics = batch_norm(rounded.convolve(x, kernel, self.stride, self.dilation), scale, bias, self.relu)
+            results = y.astype(x.dtype), statistics[0], statistics[1]
         else:
             y = convolve(x, kernel.astype(x.dtype), self.stride, self.dilation)
             results = batch_norm(y, scale, bias, self.relu)

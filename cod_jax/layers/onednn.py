@@ -12,9 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_NHWC = {"data": {"batch_dim": 0, "feature_dim": 3, "spatial_dims": [1, 2]}}
-_HWIO = {"filter": {"input_feature_dim": 2, "output_feature_dim": 3, "spatial_dims": [0, 1]}}
-
 
 def keep_out_of_cache() -> None:
     """Must be traced into any program that calls oneDNN, as XLA reads stray memory if it tries to save such a call.
@@ -28,28 +25,35 @@ def convolve(
     x: Array,
     kernel: Array,
     padding: Sequence[tuple[int, int]],
-    stride: int = 1,
-    dilation: int = 1,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    dtype: Any = jnp.bfloat16,
+    kernel_axes: Sequence[int] | None = None,
     bias: Array | None = None,
     relu: bool = False,
 ) -> Array:
-    """(N, H, W, C) with a (kh, kw, C, F) kernel -> bfloat16 (N, H', W', F). `bias` is float32."""
+    """(N, *size, C) with a (*taps, C, F) kernel -> (N, *new size, F), plus a float32 `bias`.
+
+    `kernel_axes` transposes the kernel at no cost, as oneDNN copies it anyway.
+    """
+    *taps, inputs, outputs = kernel_axes or range(kernel.ndim)
     size = [
-        (length + sum(pads) - dilation * (taps - 1) - 1) // stride + 1
-        for length, pads, taps in zip(x.shape[1:3], padding, kernel.shape[:2], strict=True)
+        (length + sum(pads) - dilation * (kernel.shape[axis] - 1) - 1) // stride + 1
+        for length, pads, axis, stride, dilation in zip(x.shape[1:-1], padding, taps, strides, dilations, strict=True)
     ]
     before, after = zip(*padding, strict=True)
+    layout = {"data": {"batch_dim": 0, "spatial_dims": list(range(1, x.ndim - 1)), "feature_dim": x.ndim - 1}}
     extra = [] if bias is None else [bias]
     settings = {
-        "dims": 4,
+        "dims": x.ndim,
         "feature_groups": 1,
-        "input": _NHWC,
-        "kernel": _HWIO,
-        "output": _NHWC,
-        "window": {"pad_left": before, "pad_right": after, "strides": [stride] * 2, "window_dilations": [dilation] * 2},
+        "input": layout,
+        "kernel": {"filter": {"spatial_dims": taps, "input_feature_dim": inputs, "output_feature_dim": outputs}},
+        "output": layout,
+        "window": {"pad_left": before, "pad_right": after, "strides": strides, "window_dilations": dilations},
         "fusions": {"ops": ["BIAS"] * len(extra) + ["RELU"] * relu},
     }
-    result = jax.ShapeDtypeStruct((len(x), *size, kernel.shape[-1]), jnp.bfloat16)
+    result = jax.ShapeDtypeStruct((len(x), *size, kernel.shape[outputs]), dtype)
     return _call("convolution", {"onednn_conv_config": settings}, result, x, kernel, *extra)
 
 
