@@ -22,8 +22,9 @@ def get_config(init_from: str = "shipped") -> ConfigDict:
         take_network(config, read_config(init_from))
     config.optimizer.update(learning_rate=4e-3, warmup_steps=10)
     config.augment.flip = True
-    config.data.update(val=0.1, keep_empty=True, views=1, negatives=0.2)
-    config.epochs = 6
+    # Views and crops follow the masks, so correcting a mask would call for new features.
+    config.data.update(val=0.1, keep_empty=True, views=0, negatives=0.0)
+    config.epochs = 10
     return config
 
 

@@ -33,8 +33,9 @@ def test_the_regression_recovers_known_weights():
 
 @pytest.mark.parametrize("too_wide", [1, -1])
 def test_the_bias_undoes_masks_that_are_too_wide_or_too_narrow(too_wide):
-    fitted = fit([Sample(cone(r + too_wide, 1), cone(r, 1) > 0) for r in (8, 12, 16)], 3)
+    fitted = fit([Sample(cone(r + too_wide, 1), cone(r, 1) > 0) for r in (8, 12, 16)], 50)
     assert fitted.bias == pytest.approx(-too_wide, abs=0.5)
+    assert fit([Sample(cone(12 + too_wide, 1), cone(12, 1) > 0)], 49).bias == 0
 
 
 def test_firm_finds_become_likely_and_faint_ones_unlikely():

@@ -29,6 +29,8 @@ from input_pipeline.views import part
 
 MOST_PHOTOS = 300
 BIASES = (0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5)
+LEAST_PHOTOS_FOR_BIAS = 50
+"""Fewer seldom include the hard cases, whose objects a bias fitted to easy ones would shrink."""
 GAINS = (1.0, 1.5, 2.0, 3.0)
 RIDGE = 0.3
 
@@ -82,7 +84,7 @@ def _save(run: RunFolder, model: Model, fitted: Calibration) -> None:
 
 def fit(samples: Sequence[Sample], photos: int) -> Calibration:
     """The bias and gain with the best 3 S + weighted F, and then the confidences under them."""
-    pairs = list(itertools.product(BIASES, GAINS))
+    pairs = list(itertools.product(BIASES if photos >= LEAST_PHOTOS_FOR_BIAS else BIASES[:1], GAINS))
 
     def merits(sample: Sample) -> list[float]:
         maps = (quantise(to_probability((sample.logits.astype(np.float32) + bias) * gain)) for bias, gain in pairs)
