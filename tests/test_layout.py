@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 # Each line may use only the lines below it. Names on one line do not use each other.
 LAYERS = [
     "configs",
-    "me2f_jax camo_unet_jax",
+    "me2f_jax camo_unet_jax sinet_v2_jax",
     "__main__ __init__",
     "cli",
     "sweep",
@@ -27,7 +27,7 @@ LAYERS = [
     "input_pipeline",
 ]
 LEVEL = {name: level for level, line in enumerate(LAYERS) for name in line.split()}
-PACKAGES = ("configs", "me2f_jax", "camo_unet_jax", "cod_jax", "input_pipeline")
+PACKAGES = ("configs", "me2f_jax", "camo_unet_jax", "sinet_v2_jax", "cod_jax", "input_pipeline")
 
 
 def part_of(module):
