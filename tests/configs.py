@@ -15,7 +15,7 @@ TINY_DATA = {
     "log_every": 1,
 }
 TINY_ME2F = {**TINY_DATA, "model.width": 8, "optimizer.warmup_steps": 2, "save_examples": 2}
-TINY_UNET = {**TINY_DATA, "model.width": 4, "patience": 0, "optimizer.cycle_steps": 1}
+TINY_UNET = {**TINY_DATA, "model.width": 4, "optimizer.cycle_steps": 1}
 
 
 def tiny_me2f(overrides=()):

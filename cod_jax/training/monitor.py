@@ -15,7 +15,6 @@ from input_pipeline.errors import log
 from input_pipeline.tf_data import import_tensorflow
 
 SCORES = ("loss", "accuracy", "dice")
-_LINE_SECONDS = 60
 
 
 class Writer(Protocol):
@@ -59,7 +58,6 @@ class Monitor:
         self._times: collections.deque[float] = collections.deque(maxlen=log_every + 1)
         self._recent: collections.deque[dict[str, float]] = collections.deque(maxlen=log_every)
         self._task = bar.add_task("Compiling", total=steps.stop, completed=steps.start, visible=is_primary())
-        self._last_line = time.monotonic()
 
     def _write(self, step: int, scalars: Mapping[str, float]) -> None:
         self._history.append({"step": step, **scalars})
@@ -71,13 +69,10 @@ class Monitor:
         # Rates are averaged too: one sampled every `log_every` steps could meet a cycle at the same point each time.
         self._recent.append(scores_of(scalars, ["loss", "rate"]))
         speed = (len(self._times) - 1) * self._batch_size / max(now - self._times[0], 1e-9)
-        status = f"loss {statistics.fmean(row['loss'] for row in self._recent):.4f}, {speed:.1f} images/s"
-        self._bar.update(self._task, completed=step, description=status)
+        loss = statistics.fmean(row["loss"] for row in self._recent)
+        self._bar.update(self._task, completed=step, description=f"Training, loss {loss:.4f}, {speed:.1f} images/s")
         if step % self._log_every == 0 or step == self._total:
             self._write(step, {**_average(self._recent), "images_per_second": speed})
-        if self._bar.disable and speed and now - self._last_line > _LINE_SECONDS:
-            minutes = (self._total - step) * self._batch_size / speed / 60
-            self._say(f"Step {step}/{self._total}: {status}, {minutes:.0f} min left")
 
     def epoch(
         self, step: int, epoch: float, rows: Sequence[Mapping[str, float]], val: Mapping[str, float] | None
@@ -85,12 +80,8 @@ class Monitor:
         parts = {"train": _average(rows), **({"val": val} if val else {})}
         self._write(step, {"epoch": epoch, **{f"{part}/{n}": v for part in parts for n, v in parts[part].items()}})
         texts = [f"{part} " + ", ".join(f"{name} {parts[part][name]:.4f}" for name in SCORES) for part in parts]
-        self._say(f"Epoch {epoch:.4g}, step {step}/{self._total}: {'; '.join(texts)}")
-
-    def _say(self, line: str) -> None:
-        self._last_line = time.monotonic()
         if is_primary():
-            log.info("%s", line)
+            log.info("Epoch %.4g, step %d/%d: %s", epoch, step, self._total, "; ".join(texts))
 
     def flush(self) -> None:
         if is_primary():
