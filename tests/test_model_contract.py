@@ -1,8 +1,10 @@
-"""What every model must do, checked on both papers' models."""
+"""What every model must do, checked on each built-in one."""
 
 import dataclasses
 import functools
+from unittest import mock
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,13 @@ import pytest
 
 import cod_jax
 from cod_jax import trees
+from cod_jax.backbones import BACKBONES, BackboneSpec
+from cod_jax.backbones.dinov2 import DINOv2
+from cod_jax.backbones.resnet import Res2NetBlock, ResNet
 from cod_jax.config import preprocessing_of, resolved
 from cod_jax.inference.export import write_export
 from cod_jax.inference.model import Model
+from cod_jax.layers import ConvNorm
 from cod_jax.layers.target import tracing_for
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.sharding import data_mesh
@@ -24,12 +30,26 @@ from cod_jax.training.state import TrainState
 from cod_jax.training.step import make_train_step
 from input_pipeline.edges import edge_map
 from input_pipeline.synthetic import scene
-from tests.configs import tiny_me2f, tiny_unet
+from me2f_jax.network import ME2FNet
+from tests.configs import TINY_DATA, tiny_me2f, tiny_unet
+from tests.plain_layers import noise, variables_for
 
 CONFIGS = {
     "me2f": lambda: tiny_me2f({"optimizer.schedule": "cyclic_cosine", "optimizer.attention_schedule": True}),
     "camo_unet": tiny_unet,
+    "sinet_v2": lambda: cod_jax.load_config("sinet_v2", TINY_DATA | {"model.backbone": "fine", "model.width": 8}),
 }
+
+
+class Fine(nn.Module):
+    """A backbone whose first map is fine enough for SINet-V2 to outline an object in 32 px."""
+
+    @nn.compact
+    def __call__(self, x, train):
+        return [x := ConvNorm(8, 3, 2, name=f"stage{stage}")(x, train) for stage in (1, 2, 3)]
+
+
+FINE = BackboneSpec(Fine, (2, 4, 8))
 
 
 class Rig:
@@ -65,7 +85,12 @@ class Rig:
 
 @pytest.fixture(scope="module", params=CONFIGS)
 def rig(request):
-    return Rig(CONFIGS[request.param]())
+    with mock.patch.dict(BACKBONES.built_in, fine=f"{__name__}:FINE"):
+        yield Rig(CONFIGS[request.param]())
+
+
+# These tests compile a further step to check the layers and the trainer, which SINet-V2 shares with the other two.
+on_both_papers = pytest.mark.parametrize("rig", ["me2f", "camo_unet"], indirect=True)
 
 
 def assert_close_scalars(found, expected):
@@ -100,6 +125,7 @@ def test_it_overfits_one_batch(rig):
     assert scalars["dice"] > 0.85
 
 
+@on_both_papers
 def test_bfloat16_training_follows_float32s(rig):
     narrow, curves = Rig(rig.config, jnp.bfloat16), {}
     for name, step in {"float32": rig.step(1), "bfloat16": narrow.step(1)}.items():
@@ -117,11 +143,16 @@ def test_bfloat16_training_follows_float32s(rig):
 def test_the_logged_terms_add_up_to_the_loss(rig):
     scalars = jax.device_get(rig.step(1)(rig.state(), {}, rig.batch)[1])
     terms = {name.removeprefix("loss/"): value for name, value in scalars.items() if name.startswith("loss/")}
-    expected = {"me2f": {"weighted_bce", "weighted_iou", "edge_dice"}, "camo_unet": {"cross_entropy"}}
+    expected = {
+        "me2f": {"weighted_bce", "weighted_iou", "edge_dice"},
+        "camo_unet": {"cross_entropy"},
+        "sinet_v2": {"cross_entropy", "weighted_iou"},
+    }
     assert set(terms) == expected[rig.config.model.name]
     assert sum(terms.values()) == pytest.approx(scalars["loss"], rel=1e-5)
 
 
+@on_both_papers
 def test_one_and_four_devices_take_the_same_step(rig):
     (one, one_scalars), (four, four_scalars) = jax.device_get([rig.step(n)(rig.state(), {}, rig.batch) for n in (1, 4)])
     assert_close_scalars(four_scalars, one_scalars)
@@ -173,7 +204,30 @@ def test_accumulation_and_rematerialisation_keep_the_gradient():
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-5), gradients(found), gradients(expected))
 
 
-@pytest.mark.parametrize("backbone", ["res2net50", "dinov2_small"])
-def test_rematerialisation_keeps_the_variables(backbone):
-    plain, saving = (Rig(tiny_me2f({"model.backbone": backbone, "remat": remat})) for remat in (False, True))
-    assert plain.shapes == saving.shapes
+@pytest.mark.parametrize(
+    ("plain", "part"),
+    [
+        (ResNet(Res2NetBlock, (2,), width=16), "stage1_0"),
+        (DINOv2(16, 2, 2, adapter_rank=2), "stage1_0"),
+        (ME2FNet("resnet_tiny", width=2, eem=False, bgfm=False, ppm=False), "rtem2"),
+    ],
+    ids=["res2net", "dinov2", "me2f"],
+)
+def test_rematerialisation_keeps_outputs_statistics_and_gradients(plain, part):
+    images = np.abs(noise(4, 28, 28, 3) * 60).astype(np.uint8 if isinstance(plain, ME2FNet) else np.float32)
+    variables = variables_for(plain, images, train=False)
+    inputs = variables["params"][part], variables, images
+
+    def lowered(network):
+        def loss(params, variables, images):
+            variables = variables | {"params": variables["params"] | {part: params}}
+            outputs, statistics = network.apply(variables, images, True, mutable=["batch_stats"])
+            return sum((x * noise(*x.shape)).mean() for x in jax.tree.leaves(outputs)), (outputs, statistics)
+
+        return jax.jit(jax.grad(loss, has_aux=True)).lower(*inputs)
+
+    programs = lowered(plain.clone(remat=True)), lowered(plain)
+    assert programs[0].as_text() != programs[1].as_text()
+    found, expected = (program.compile()(*inputs) for program in programs)
+    assert sum(np.abs(gradient).sum() for gradient in jax.tree.leaves(expected[0])) > 1e-2
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-5), found, expected)
