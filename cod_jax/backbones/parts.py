@@ -9,8 +9,9 @@ from jax import Array
 
 from cod_jax.backbones.depthwise import convolve_depthwise
 from cod_jax.backbones.spec import ADAPTER_PREFIX
+from cod_jax.layers import int8, rounded
 from cod_jax.layers.initializers import kernel_init, parameter, uniform
-from cod_jax.layers.modules import folded
+from cod_jax.layers.modules import FOLDED, folded
 from cod_jax.layers.target import target
 
 small = functools.partial(uniform, bound=0.035)
@@ -25,11 +26,12 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        if target().rounds_products:  # With a bfloat16 result, a CPU would gain nothing.
+        is_folding = self.is_mutable_collection(FOLDED) and not self.is_initializing()
+        if target().rounds_products and (is_folding or self.has_variable(FOLDED, "weights")):
             kernel, bias = folded(self, lambda: self._rounded(x.shape[-1]))
-            return jnp.inner(x.astype(jnp.bfloat16), kernel, preferred_element_type=jnp.float32) + bias
+            return int8.dense(x, kernel, bias) if kernel.dtype == jnp.int8 else rounded.inner(x, kernel) + bias
         kernel, bias, *adapter = (weights.astype(x.dtype) for weights in self._weights(x.shape[-1]))
-        y = jnp.inner(x, kernel) + bias
+        y = (rounded.inner if target().rounds_products else jnp.inner)(x, kernel) + bias
         return y + x @ adapter[0] @ adapter[1] if adapter else y
 
     def _weights(self, inputs: int) -> list[Array]:
