@@ -12,6 +12,10 @@ def start() -> int:
         tuning.restart_with_huge_pages()
     if command in ("train", "sweep", "predict", "evaluate", "export"):
         tuning.collect_garbage_rarely()
+    if command in ("predict", "evaluate") and tuning.uses("traces"):
+        from cod_jax.inference.traces import keep_traces
+
+        keep_traces()
     from cod_jax.cli import main
 
     return main()

@@ -53,3 +53,9 @@ def keep_compiled_programs() -> None:
         if not os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK):
             jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         compilation_cache._cache = ProgramStore(cache_folder())  # type: ignore[assignment]
+
+
+def own_store() -> ProgramStore | None:
+    """Ours, if that is where JAX keeps its programs."""
+    store: object = compilation_cache._cache
+    return store if isinstance(store, ProgramStore) else None

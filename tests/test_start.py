@@ -11,6 +11,7 @@ import pytest
 
 from cod_jax import cli, tuning
 from cod_jax.__main__ import start
+from cod_jax.inference import traces
 from cod_jax.tuning import HUGE_PAGES
 from cod_jax.weight_files import read_weights, write_weights
 
@@ -56,7 +57,7 @@ def test_jax_shares_loaded_weights_and_never_changes_them(tmp_path):
         ("train", [], ["restart", "gc"]),
         ("train", ["/dev/nvidia0"], ["gc"]),
         ("train", ["/dev/accel0"], ["gc"]),
-        ("predict", [], ["gc"]),
+        ("predict", [], ["gc", "traces"]),
         ("score", [], []),
     ],
 )
@@ -70,5 +71,6 @@ def test_a_trick_applies_only_where_it_gains(command, files, expected, monkeypat
     monkeypatch.setattr(tuning.glob, "glob", lambda pattern: fnmatch.filter(files, pattern))
     monkeypatch.setattr(os, "execve", lambda *_: calls.append("restart"))
     monkeypatch.setattr(tuning, "collect_garbage_rarely", lambda: calls.append("gc"))
+    monkeypatch.setattr(traces, "keep_traces", lambda: calls.append("traces"))
     monkeypatch.setattr(cli, "main", lambda: 0)
     assert start() == 0 and calls == expected

@@ -21,8 +21,11 @@ _LOCAL_FILE_HINT = "Give a local copy with --config.model.pretrained=FILE (train
 def load_backbone(backbone: str, source: str) -> Weights:
     """Weights for a network's "backbone" module, from a file, a folder with model.safetensors, or a hub name."""
     spec = BACKBONES.find(backbone)
-    state = read_state(source, spec.revision if source == spec.weights else None)
-    weights, misfits = _converted(spec, state)
+    path = _locate(source, spec.revision if source == spec.weights else None)
+    state = read_state(str(path))
+    # Checking means tracing the network, and our own backbones are known to fit the commits that they name.
+    is_known = backbone in BACKBONES.built_in and path.parent.name == spec.revision
+    weights, misfits = _converted(spec, state, check_shapes=not is_known)
     if misfits:
         raise UserError(
             f"{source} is partial, or not for model.backbone={backbone}: {misfits[0]} is missing or does not fit.\n"
@@ -42,20 +45,21 @@ def _advice(backbone: str, state: Weights) -> str:
     return f"The whole weights of {wanted.weights or backbone} are needed. {_LOCAL_FILE_HINT}"
 
 
-def _converted(spec: BackboneSpec, state: Weights) -> tuple[Weights, list[str]]:
+def _converted(spec: BackboneSpec, state: Weights, check_shapes: bool = True) -> tuple[Weights, list[str]]:
     """The weights by our names, and the names that are missing, left over or of the wrong shape."""
     try:
         weights = spec.convert(state)
     except KeyError as error:
         return {}, [str(error)]
+    if not check_shapes:
+        return weights, []
     images = jax.ShapeDtypeStruct((1, *(max(28, spec.smallest_side, *spec.strides),) * 2, 3), jnp.float32)
     with tracing_for("plain"):  # Its forms are the quickest to trace.
         shapes = jax.eval_shape(lambda x: spec.build().init(jax.random.key(0), x, False), images)
     return weights, trees.misfits(weights, trees.flatten({k: shapes.get(k, {}) for k in ("params", "batch_stats")}))
 
 
-def read_state(source: str, revision: str | None = None) -> Weights:
-    """A checkpoint's arrays, by their published names."""
+def _locate(source: str, revision: str | None) -> Path:
     path = Path(source).expanduser()
     if path.is_dir():
         path /= "model.safetensors"
@@ -63,6 +67,12 @@ def read_state(source: str, revision: str | None = None) -> Weights:
         path = fetch(source, "model.safetensors", _LOCAL_FILE_HINT, revision)
     if not path.is_file():
         raise UserError(f"There is no weights file {path}. {_LOCAL_FILE_HINT}", path)
+    return path
+
+
+def read_state(source: str, revision: str | None = None) -> Weights:
+    """A checkpoint's arrays, by their published names."""
+    path = _locate(source, revision)
     try:
         return load_aligned(path) if path.suffix == ".safetensors" else _read_torch(path)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, OSError, LookupError):

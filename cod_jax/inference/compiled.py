@@ -13,6 +13,7 @@ from flax.errors import ScopeParamShapeError
 from cod_jax import runtime
 from cod_jax.inference.batching import Logits
 from cod_jax.inference.folding import fold
+from cod_jax.inference.traces import kept
 from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.trees import Tree
 from input_pipeline.errors import UserError
@@ -26,12 +27,25 @@ def default_batch_size() -> int:
 
 
 class CompiledNetwork:
-    """Compiles for each batch size when it is first used. Several threads may call it at once."""
+    """Compiles for each batch size when it is first used. Several threads may call it at once.
 
-    def __init__(self, network: nn.Module, variables: Tree, shape: tuple[int, ...], dtype: str, source: str) -> None:
+    `quantised` is as for `fold`. `settings` is all that the network was made from, if its traces may be kept.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        variables: Tree,
+        shape: tuple[int, ...],
+        dtype: str,
+        source: str,
+        quantised: bool = False,
+        settings: Any = None,
+    ) -> None:
         self._network, self._variables, self._shape, self._source = network, variables, shape, source
-        self.rounded = runtime.rounds_products(dtype)
-        self._forward = runtime.jit(self._logits, runtime.compute_dtype(dtype), self.rounded, static_argnums=2)
+        self.rounded, self._quantised = runtime.rounding(dtype, variables), quantised
+        self._settings = settings and [settings, shape, dtype, quantised]
+        self._forward = runtime.jit(self._kept_logits, runtime.compute_dtype(dtype), self.rounded, static_argnums=2)
         self._placed: dict[int, Tree] = {}
         self._launching = threading.Lock()
 
@@ -39,7 +53,9 @@ class CompiledNetwork:
     def folded(self) -> Tree:
         """The variables, prepared for inference and on the device."""
         try:
-            return fold(self._network, self._variables, self._shape, self.rounded)
+            return fold(
+                self._network, self._variables, self._shape, self.rounded, None, self._quantised, self._settings
+            )
         except ScopeParamShapeError as error:
             raise self._wrong_size() from error
 
@@ -56,6 +72,10 @@ class CompiledNetwork:
                 f"{self._source} predicts values that are not finite. Try another --checkpoint.", self._source
             )
         return logits
+
+    def _kept_logits(self, variables: Tree, images: jax.Array, edge: bool) -> dict[str, jax.Array]:
+        settings = self._settings and [self._settings, edge]
+        return kept(functools.partial(self._logits, edge=edge), settings)(variables, images)
 
     def _logits(self, variables: Tree, images: jax.Array, edge: bool) -> dict[str, jax.Array]:
         predictions: Any = self._network.apply(variables, images, False)

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from cod_jax import runtime, trees
 from cod_jax.layers import resize_logits
 from cod_jax.layers.modules import ATTENTION
-from cod_jax.layers.target import tracing_for
+from cod_jax.layers.target import Rounding, tracing_for
 from cod_jax.trees import Tree
 
 Maps = dict[str, jax.Array]
 
 
-def inspector(network: nn.Module, dtype: Any, rounded: bool) -> Callable[[Tree, Any], tuple[Maps, Maps]]:
+def inspector(network: nn.Module, dtype: Any, rounded: Rounding) -> Callable[[Tree, Any], tuple[Maps, Maps]]:
     """A compiled function from variables and images to the logits and the spatial attention gates, each (N, H, W)."""
 
     def inspect(variables: Tree, images: jax.Array) -> tuple[Maps, Maps]:

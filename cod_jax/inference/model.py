@@ -11,7 +11,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax import runtime
-from cod_jax.config import preprocessing_of
+from cod_jax.backbones import BACKBONES
+from cod_jax.config import flat_fields, preprocessing_of
 from cod_jax.fields import SEARCHES
 from cod_jax.inference import inspection
 from cod_jax.inference.batching import BATCHES_IN_FLIGHT, Batcher
@@ -21,6 +22,7 @@ from cod_jax.inference.objects import THRESHOLD, Detection, detection
 from cod_jax.inference.output import Output, resized
 from cod_jax.inference.photos import BYTES_PER_PIXEL, bytes_to_predict, each_image, read_first_frame
 from cod_jax.inference.search import Search
+from cod_jax.inference.traces import PACKAGES
 from cod_jax.spec import find_spec
 from cod_jax.storage.replacing import Origin
 from cod_jax.storage.saved_model import SavedModel
@@ -29,6 +31,9 @@ from input_pipeline.errors import UserError
 from input_pipeline.images import Source
 from input_pipeline.parallel import thread_map
 from input_pipeline.settings import Rule
+
+INT8 = "int8"
+"""As a dtype it is "auto", with int8 in the dense layers that would take a CPU's bfloat16 products."""
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,12 +67,14 @@ class Model:
         self.config, self.variables, self.source = config, variables, source
         self.checkpoint = checkpoint
         self.saved = saved or SavedModel(source, config, variables, None, {})
+        dtype, quantised = ("auto", True) if dtype == INT8 else (dtype, False)
         self.dtype = runtime.compute_dtype(dtype)
         self.preprocessing = preprocessing_of(config)
         if size:
             self.preprocessing = dataclasses.replace(self.preprocessing, size=size)
         self.network = find_spec(config.model.name).network(config, self.dtype)
-        self._compiled = CompiledNetwork(self.network, variables, self.preprocessing.shape, dtype, source)
+        shape, settings = self.preprocessing.shape, flat_fields(config) if _is_built_in(config) else None
+        self._compiled = CompiledNetwork(self.network, variables, shape, dtype, source, quantised, settings)
         self.search = config.search
 
     def __reduce__(self) -> NoReturn:
@@ -188,3 +195,10 @@ class Model:
     def cost(self) -> dict[str, float]:
         """The number of parameters, and XLA's count of floating-point operations for one image."""
         return inspection.cost(self.network, self.variables, self.preprocessing.shape)
+
+
+def _is_built_in(config: ConfigDict) -> bool:
+    """Whether all of the network's code is ours."""
+    spec = find_spec(config.model.name)
+    has_our_backbone = config.model.get("backbone") in (None, *BACKBONES.built_in)
+    return has_our_backbone and getattr(spec.network, "__module__", "").partition(".")[0] in PACKAGES
