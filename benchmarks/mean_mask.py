@@ -1,5 +1,7 @@
 """Scores the baseline that ignores the photo: the mean training mask, predicted for every test image.
 
+Weighted F favours sharp maps, so a second row cuts the mean at the level that best overlaps the training masks.
+
 python -m benchmarks.mean_mask TRAIN_DATASET TEST_DATASET
 """
 
@@ -22,10 +24,15 @@ def main() -> None:
     squash = Preprocessing(256)
     masks = thread_map(lambda index: squash.mask(train.mask(index), (1, 1)), range(len(train)))
     mean = np.rint(sum(masks, np.zeros(squash.shape[:2])) / len(train)).astype(np.uint8)
-    sheet = ScoreSheet()
-    for index, key in enumerate(test.keys):
-        sheet.add(key, score_image(mean, test.mask(index)))
-    print(format_table({test.name: sheet.summary()}))
+    cuts = (mean > level for level in range(255))
+    best = max(cuts, key=lambda cut: mean[cut].sum() / (255.0 * cut.sum() + mean.sum()))  # Half of Dice.
+    summaries = {}
+    for name, guess in {"mean": mean, "mean, cut": best * np.uint8(255)}.items():
+        sheet = ScoreSheet()
+        for index, key in enumerate(test.keys):
+            sheet.add(key, score_image(guess, test.mask(index)))
+        summaries[f"{test.name}: {name}"] = sheet.summary()
+    print(format_table(summaries))
 
 
 if __name__ == "__main__":
