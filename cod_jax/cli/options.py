@@ -46,8 +46,9 @@ def add_inference_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype",
         default="auto",
-        choices=["auto", "float32", "bfloat16"],
-        help="default: auto, which is bfloat16 on TPUs and on GPUs of compute capability 8 or more",
+        choices=["auto", "float32", "bfloat16", "int8"],
+        help="default: auto, the hardware's fast precision; int8 is faster and less exact for transformers on a CPU, "
+        "and is auto's choice for the shipped models",
     )
 
 
