@@ -25,8 +25,9 @@ GPU_OPTIONS: dict[str, Any] = {
 # The default order favours concurrency, and keeps far more buffers alive.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
-# Weights in kernels larger than 1x1. A network with fewer gains less from oneDNN than from a cached program.
-_LEAST_TO_INFER, _LEAST_TO_TRAIN = 2_000_000, 300_000
+# A smaller network gains less from oneDNN than from a cached program. These count the weights of kernels above 1x1.
+_LEAST_WEIGHTS_TO_INFER = 2e6
+_LEAST_WEIGHTS_TIMES_PIXELS_TO_TRAIN = 1e10
 
 
 def compiler_options() -> dict[str, Any]:
@@ -49,12 +50,18 @@ def rounds_products(name: str) -> bool:
     return name == "auto" and target().platform == "cpu" and tuning.has_bfloat16_products()
 
 
-def rounding(name: str, variables: Any, train: bool = False) -> Rounding:
-    """Which bfloat16 products a network takes under the dtype of this name. `variables` may be only their shapes."""
+def rounding(name: str, variables: Any, training_shape: tuple[int, ...] | None = None) -> Rounding:
+    """Which bfloat16 products a network takes under the dtype of this name, in inference or in training on such images.
+
+    `variables` may be only their shapes.
+    """
     if not rounds_products(name):
         return Rounding.NONE
     weights = sum(x.size for x in jax.tree.leaves(variables) if x.ndim == 4 and x.shape[:2] != (1, 1))
-    is_large = weights >= (_LEAST_TO_TRAIN if train else _LEAST_TO_INFER)
+    if training_shape:
+        is_large = weights * training_shape[0] * training_shape[1] >= _LEAST_WEIGHTS_TIMES_PIXELS_TO_TRAIN
+    else:
+        is_large = weights >= _LEAST_WEIGHTS_TO_INFER
     return Rounding.ALL if is_large and jax.device_count() == 1 and tuning.uses("onednn") else Rounding.DENSE
 
 

@@ -1,5 +1,6 @@
 """Our side: the training step that `cod train` runs, and the network with folded weights."""
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.objective import Objective
 from cod_jax.training.state import TrainState
-from cod_jax.training.step import make_train_step
+from cod_jax.training.step import RoundedObjective, make_train_step
 from cod_jax.trees import Tree
 from cod_jax.tuning import keep_freed_memory
 from me2f_jax import recipe as me2f
@@ -33,7 +34,7 @@ def make_objective(model: str, dtype: Any) -> Objective:
         network = camo_unet.CamoUNet(dtype=dtype)
     else:
         network = me2f.ME2FNet(**(DINOV2_FIELDS if model == "me2f_dinov2" else {}), dtype=dtype)
-    return Objective(
+    return RoundedObjective(
         network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth_for(types.SimpleNamespace(model=network)), dtype
     )
 
@@ -49,7 +50,7 @@ def program(
     """The jitted function, its inputs, and where each goes. With `abstract`, folded weights are only shapes."""
     network, batch = objective.network, case.random_batch(mesh.size)
     if case.mode == "infer":
-        rounded = runtime.rounds_products("auto")
+        rounded = runtime.rounding("auto", variables)
         prepare = functools.partial(fold, network, image_shape=case.image_shape, rounded=rounded)
         predict = runtime.jit(
             lambda folded, images: network.apply(folded, images, False).mask, objective.dtype, rounded
@@ -60,6 +61,7 @@ def program(
     frozen = trees.select(variables, lambda path: recipe.SPEC.frozen(config, path[1:]))
     trained = trees.select(variables, lambda path: not recipe.SPEC.frozen(config, path[1:]))
     optimizer = make_optimizer(OptimizerSettings(**recipe.OPTIMIZER), TOTAL_STEPS, trained["params"], objective.depth)
+    objective = dataclasses.replace(objective, rounding=runtime.rounding("auto", variables, case.image_shape))
     step = make_train_step(objective, optimizer, mesh, per_device_statistics=per_device_statistics)
     state = TrainState.create(trained, optimizer)
     return step, (state, frozen, batch), (replicated(mesh), replicated(mesh), batch_sharding(mesh))

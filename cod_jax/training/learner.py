@@ -12,7 +12,7 @@ from cod_jax.layers.target import tracing_for
 from cod_jax.optim.optimizer import Optimizer, OptimizerSettings, make_optimizer
 from cod_jax.spec import find_spec, from_fields
 from cod_jax.training.initialization import describe
-from cod_jax.training.objective import Objective
+from cod_jax.training.step import RoundedObjective
 from cod_jax.trees import Tree
 
 
@@ -24,14 +24,15 @@ class Learner:
         self.dtype = runtime.compute_dtype(config.dtype)
         self.network = self.spec.network(config, self.dtype)
         self.image_shape = preprocessing_of(config).shape
-        self.objective = Objective(
+        self._settings = from_fields(OptimizerSettings, config.optimizer)
+        self.shapes, self._attention_blocks = describe(self.network, self.image_shape)
+        self.objective = RoundedObjective(
             self.network,
             lambda predictions, targets: self.spec.loss(predictions, targets, config),
             self.spec.depth_for(config),
             self.dtype,
+            runtime.rounding(config.dtype, self.shapes, self.image_shape),
         )
-        self._settings = from_fields(OptimizerSettings, config.optimizer)
-        self.shapes, self._attention_blocks = describe(self.network, self.image_shape)
 
     def split(self, variables: Tree) -> tuple[Tree, Tree]:
         """The variables that train, and those that are frozen."""
