@@ -8,6 +8,7 @@ Python's predict returns its masks, and writes no files. No peak reads below thi
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 from benchmarks.memory import peak_bytes
 from input_pipeline.datasets import open_datasets
 
+MASKS_FLAG = "--out=../masks"
 SCRIPTS = {
     "predict": "for _ in cod_jax.load(model).predict_many(sorted(Path('Imgs').iterdir())): pass",
     "evaluate": "cod_jax.evaluate(cod_jax.load(model), '.')",
@@ -29,6 +31,8 @@ def measure(arguments: list[str], folder: Path, repeats: int) -> str:
     """The median and range of the seconds that `python ARGUMENTS` takes, and its largest resident size."""
     times, peak = [], 0
     for _ in range(repeats):
+        if MASKS_FLAG in arguments:  # Or the command would find its work done.
+            shutil.rmtree(folder.parent / "masks", ignore_errors=True)
         with tempfile.TemporaryFile("w+") as log:
             started = time.perf_counter()
             process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
@@ -59,7 +63,7 @@ def main() -> None:
     model = os.path.abspath(arguments.model) if os.path.exists(arguments.model) else arguments.model
     cod = ["-m", "cod_jax"]
     commands = {
-        "predict": [*cod, "predict", "Imgs", "--out=../masks", f"--model={model}"],
+        "predict": [*cod, "predict", "Imgs", MASKS_FLAG, f"--model={model}"],
         "evaluate": [*cod, "evaluate", ".", f"--model={model}"],
         "score": [*cod, "score", "../masks", "GT"],
     }

@@ -48,6 +48,7 @@ class Model:
         source: Where it was loaded from.
         checkpoint: The checkpoint that was asked for: "best", "last" or a step.
         saved: What its files say of it, such as what it was trained on.
+        precision: The `dtype` that it was loaded with, which is "int8" for a shipped model under "auto".
         preprocessing: How a photo becomes the network's input, at the size that was asked for.
         search: How it searches a photo: "once", "auto" or "thorough".
     """
@@ -67,6 +68,7 @@ class Model:
         self.config, self.variables, self.source = config, variables, source
         self.checkpoint = checkpoint
         self.saved = saved or SavedModel(source, config, variables, None, {})
+        self.precision = dtype
         dtype, quantised = ("auto", True) if dtype == INT8 else (dtype, False)
         self.dtype = runtime.compute_dtype(dtype)
         self.preprocessing = preprocessing_of(config)
