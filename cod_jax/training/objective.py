@@ -12,6 +12,7 @@ from jax import Array
 
 from cod_jax.aliases import Path
 from cod_jax.layers.modules import ATTENTION
+from cod_jax.layers.target import Rounding
 from cod_jax.predictions import Predictions
 from cod_jax.trees import Tree
 from input_pipeline.batch_type import Batch
@@ -19,7 +20,7 @@ from input_pipeline.batch_type import Batch
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A network, its loss, the depth of a module's path, and the dtype that the network computes in.
+    """A network, its loss, the depth of a module's path, and the dtype and the products that it computes in.
 
     The loss gives a value for each image, or a mapping of named terms that add up to it.
     """
@@ -28,6 +29,7 @@ class Objective:
     loss: Callable[[Predictions, Mapping[str, Array]], Array | Mapping[str, Array]]
     depth: Callable[[Path], int]
     dtype: Any = jnp.float32
+    rounding: Rounding = Rounding.NONE
 
     def __call__(
         self, variables: Tree, batch: Batch, train: bool, seed: Array | int = 0, draw: Array | int = 0
