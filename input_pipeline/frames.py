@@ -22,11 +22,13 @@ _NO_DELAY, _USUAL_DELAY = 10, 100  # Milliseconds. Browsers give the second to a
 
 def is_clip(path: str | os.PathLike[str]) -> bool:
     """Whether `read_frames` is its reader. The further pictures of a phone's JPEG or HEIC do not make it a clip."""
+    if _is_video(path):  # Asked first, since the HEIF reader would load all of an MP4 before turning it down.
+        return True
     try:
         with header(path) as image:
-            return is_video_name(path) or _has_second_frame(image)
+            return _has_second_frame(image)
     except UserError:
-        return _is_video(path)
+        return False
 
 
 def read_frames(path: str | os.PathLike[str], every: float | None = None, start: int = 0) -> Iterator[Frame]:

@@ -11,11 +11,8 @@ from av.video.frame import PictureType
 
 from input_pipeline.frame_times import Frame, Sampler, incomplete
 from input_pipeline.image_files import unreadable
-from input_pipeline.parallel import worker_count
 from input_pipeline.video_packets import REFER, SHOW, SKIP, kind_of, open_video, read_timeline, stamped_packets
-from input_pipeline.video_pixels import Display
-
-_MOST_THREADS = 4  # Each holds frames of its own.
+from input_pipeline.video_pixels import Display, thread_count
 
 
 def video_frames(path: str | os.PathLike[str], sampler: Sampler) -> Iterator[Frame]:
@@ -59,7 +56,11 @@ class _Video:
                 return
 
     def shown(self, index: int, seconds: float, frame: av.VideoFrame) -> Frame:
-        return Frame(index, seconds, self._display.rgb(frame, self._pixel_aspect))
+        try:
+            return Frame(index, seconds, self._display.rgb(frame, self._pixel_aspect))
+        except av.FFmpegError as error:
+            reason = f"FFmpeg cannot turn its {frame.format.name} frames into RGB. Convert it to ordinary H.264"
+            raise unreadable(self._path, reason) from error
 
     def decoded(self, needs: np.ndarray | None = None) -> Iterator[tuple[int, float, av.VideoFrame]]:
         """The index, time and content of every frame that comes of decoding what `needs` says, or everything."""
@@ -87,7 +88,7 @@ class _Video:
         self, stream: av.VideoStream, packets: Iterator[av.Packet], needs: np.ndarray | None
     ) -> Iterator[av.VideoFrame]:
         codec = stream.codec_context
-        codec.thread_type, codec.thread_count = "AUTO", min(worker_count(), _MOST_THREADS)
+        codec.thread_type, codec.thread_count = "AUTO", thread_count()
         # Only H.264 marks exactly the frames that no other refers to. In HEVC, a higher layer still may.
         lightly = "NONREF" if codec.name == "h264" else "DEFAULT"
         before = SHOW

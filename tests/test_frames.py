@@ -1,7 +1,9 @@
 """Videos, animations and stacks, as cameras and editors write them."""
 
+import contextlib
 import io
 import itertools
+import tracemalloc
 
 import av
 import cv2
@@ -165,6 +167,29 @@ def test_recordings_that_state_no_length_are_whole(tmp_path):
     for name, muxing in {"a.mkv": {"live": "1"}, "a.mp4": {"movflags": "frag_keyframe+empty_moov"}}.items():
         path = write_clip(tmp_path / name, options=KINDS[name][1], muxing=muxing)
         assert summary(read_frames(path, 1.3)) == [(0, 0, 0), (13, 1.3, 13), (26, 2.6, 26)]
+
+
+def test_a_camera_may_change_its_size_and_reset_its_clock(tmp_path):
+    parts = [
+        write_clip(tmp_path / "a.ts", [numbered(n, (48, side))] * 3).read_bytes() for n, side in ((1, 64), (2, 88))
+    ]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    frames = []
+    with contextlib.suppress(UserError):  # FFmpeg may take the joint for damage.
+        frames.extend(read_frames(tmp_path / "a.ts"))
+    assert [frame.seconds for frame in frames] == [index / 10 for index in range(len(frames))]
+    assert [(number_of(frame.rgb), frame.rgb.shape[1]) for frame in (frames[0], frames[-1])] == [(1, 64), (2, 88)]
+
+
+def test_a_video_is_never_loaded_whole(tmp_path):
+    path, size = write_clip(tmp_path / "a.mp4", 3), 2**24
+    path.write_bytes(path.read_bytes() + size.to_bytes(4) + b"free" + bytes(size - 8))
+    tracemalloc.start()
+    try:
+        assert is_clip(path) and len(list(read_frames(path))) == 3
+        assert tracemalloc.get_traced_memory()[1] < size / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_damaged_frame_costs_no_others(tmp_path):

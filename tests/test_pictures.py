@@ -65,7 +65,7 @@ def test_a_jpeg_carries_its_origin_and_is_replaced_by_the_same_rule(tmp_path):
 def test_a_clip_keeps_its_frames_times_and_colours(tmp_path, times, shown, duration):
     with ClipWriter(path := tmp_path / "a.tmp") as clip:
         for index, seconds in enumerate(times):
-            picture = numbered(index, (47, 63))
+            picture = numbered(index, (47, 71))
             picture[24:] = (40, 200, 90)
             clip.add(picture.repeat(2, 0).repeat(2, 1) if index == 2 else picture, seconds)
     frames = list(read_frames(path))
@@ -73,7 +73,7 @@ def test_a_clip_keeps_its_frames_times_and_colours(tmp_path, times, shown, durat
     assert np.abs(frames[0].rgb[30:40, 8:56].mean((0, 1)) - (40, 200, 90)).max() < 5
     with av.open(path) as container:
         codec = container.streams[0].codec_context
-        assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("vp9", "yuv420p", 48, 64)
+        assert (codec.name, codec.pix_fmt, codec.height, codec.width) == ("vp9", "yuv420p", 48, 72)
         assert container.duration == duration * av.time_base
 
 

@@ -11,15 +11,13 @@ import cv2
 import numpy as np
 
 from input_pipeline.errors import UserError
-from input_pipeline.parallel import worker_count
 
 CLIP_SUFFIX = ".webm"
 
 _TICKS = 1000  # A second's. WebM counts in milliseconds.
 _PAGE_SECONDS = 0.5
 _QUALITY = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "42", "b": "0", "g": "60"}
-_MOST_THREADS = 4
-_BT709, _LIMITED_RANGE, _SRGB = 1, 1, 13  # FFmpeg's numbers.
+_LIMITED_RANGE, _SRGB = 1, 13  # FFmpeg's numbers.
 
 
 class ClipWriter:
@@ -51,24 +49,25 @@ class ClipWriter:
                 self._open(*picture.shape[:2])
             codec = self._stream.codec_context
             frame = av.VideoFrame.from_numpy_buffer(_fitted(picture, codec.height, codec.width), "rgb24")
-            frame = self._converter.reformat(
-                frame, format="yuv420p", dst_colorspace="ITU709", dst_color_range=_LIMITED_RANGE, threads=1
-            )
+            frame = self._convert(frame, "out_color_matrix=bt709:out_range=limited")
+            frame.time_base = codec.time_base
             frame.pts = self._tick = max(self._tick + 1, round(seconds * _TICKS))
             self._write(self._stream.encode(frame))
 
     def _open(self, height: int, width: int) -> None:
         import av
 
+        from input_pipeline.video_pixels import BT709, Converter, thread_count
+
         file = self._files.enter_context(self._path.open("wb"))
         self._container = self._files.enter_context(av.open(file, "w", format="webm"))
         self._stream = self._container.add_stream("libvpx-vp9", options=_QUALITY)
-        self._converter = av.video.reformatter.VideoReformatter()
+        self._convert = Converter("yuv420p")
         codec = self._stream.codec_context
         codec.height, codec.width = height + height % 2, width + width % 2  # Hardware decoders want even sides.
         codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, _TICKS)
-        codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _SRGB
-        codec.color_range, codec.thread_count = _LIMITED_RANGE, min(worker_count(), _MOST_THREADS)
+        codec.colorspace, codec.color_primaries, codec.color_trc = BT709, BT709, _SRGB
+        codec.color_range, codec.thread_count = _LIMITED_RANGE, thread_count()
 
     def _write(self, packets: list[Any]) -> None:
         """The last picture, which None follows, stays for as long as the one before it."""
