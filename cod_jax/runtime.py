@@ -39,7 +39,7 @@ def compiler_options() -> dict[str, Any]:
 def compute_dtype(name: str = "auto") -> Any:
     """The dtype of activations: "auto" is bfloat16 on the accelerators that compute in it, and otherwise float32."""
     if name not in ("auto", "float32", "bfloat16"):
-        raise UserError(f"dtype is {name!r}; choose auto, float32 or bfloat16.")
+        raise UserError(f"dtype is {name!r}; choose auto, float32 or bfloat16, or for inference int8.")
     if name == "auto":
         name = "bfloat16" if target().has_bfloat16 else "float32"
     return jnp.dtype(name)

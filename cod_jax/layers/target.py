@@ -30,11 +30,13 @@ class Target:
         platform: "cpu", "gpu", "tpu", or "plain": textbook operations only, for exporters and tests.
         compute_capability: An NVIDIA GPU's, such as 9.0 for an H100, and otherwise 0.
         rounding: Which layers use a CPU's bfloat16 products.
+        for_onnx: With "plain", whether layers take the forms that become operators which ONNX runtimes optimise.
     """
 
     platform: str
     compute_capability: float = 0.0
     rounding: Rounding = Rounding.NONE
+    for_onnx: bool = False
 
     @property
     def rounds_products(self) -> bool:
