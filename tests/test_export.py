@@ -1,5 +1,6 @@
 """`cod export`. Each format checks itself, so an export that succeeds has agreed with the JAX model."""
 
+import collections
 import dataclasses
 import functools
 import importlib.util
@@ -116,6 +117,23 @@ def test_other_backbones_as_onnx(tmp_path, monkeypatch, backbone, where, shrunk,
     lean = {"model.backbone": backbone, "model.adapter_rank": rank, "image_size": 36}  # Odd maps are padded.
     lean |= {f"model.{module}": False for module in ("eem", "ppm", "bgfm")} | {"model.outline_width": rank}
     assert export(untrained(tiny_me2f(lean), tmp_path / "model"), tmp_path / "out", "--onnx") == 0
+    if rank:
+        assert_runtimes_can_optimise(tmp_path / "out" / "model.onnx", blocks=4)
+
+
+def assert_runtimes_can_optimise(file, blocks):
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(file, file, op_types_to_quantize=["MatMul"])
+    counts = collections.Counter(node.op_type for node in onnx.load(file).graph.node)
+    expected = {
+        "MatMulInteger": 6 * blocks + 1,
+        "LayerNormalization": 2 * blocks + 3,
+        "Gelu": blocks,
+        "Softmax": blocks,
+    }
+    assert {name: counts[name] for name in expected} == expected
 
 
 def test_a_graph_is_checked_where_jax_has_no_cpu_backend(tiny, tmp_path, monkeypatch):

@@ -26,9 +26,12 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        if target().for_onnx:  # Any other product becomes an Einsum, which runtimes neither fuse nor quantise.
+            kernel, bias = self._merged(x.shape[-1], x.dtype)
+            return jnp.matmul(x, kernel.T) + bias
         is_folding = self.is_mutable_collection(FOLDED) and not self.is_initializing()
         if target().rounds_products and (is_folding or self.has_variable(FOLDED, "weights")):
-            kernel, bias = folded(self, lambda: self._rounded(x.shape[-1]))
+            kernel, bias = folded(self, lambda: self._merged(x.shape[-1], jnp.bfloat16))
             return int8.dense(x, kernel, bias) if kernel.dtype == jnp.int8 else rounded.inner(x, kernel) + bias
         kernel, bias, *adapter = (weights.astype(x.dtype) for weights in self._weights(x.shape[-1]))
         y = (rounded.inner if target().rounds_products else jnp.inner)(x, kernel) + bias
@@ -46,9 +49,9 @@ class Linear(nn.Module):
             ]
         return weights
 
-    def _rounded(self, inputs: int) -> tuple[Array, Array]:
+    def _merged(self, inputs: int, dtype: jnp.dtype | type) -> tuple[Array, Array]:
         kernel, bias, *adapter = self._weights(inputs)
-        return (kernel + (adapter[0] @ adapter[1]).T if adapter else kernel).astype(jnp.bfloat16), bias
+        return (kernel + (adapter[0] @ adapter[1]).T if adapter else kernel).astype(dtype), bias
 
 
 class Depthwise(nn.Module):
@@ -75,5 +78,7 @@ def patches(x: Array, size: int) -> Array:
 
 def gelu(x: Array) -> Array:
     """Exact GELU. `jax.nn.gelu` goes through erfc, which is several times slower than erf."""
+    if target().for_onnx:
+        return jax.nn.gelu(x, approximate=False)
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)

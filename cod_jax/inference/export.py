@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from cod_jax import trees
 from cod_jax.aliases import Weights
 from cod_jax.config import DATASET_FIELDS, flat_fields, use_code
+from cod_jax.console import phase
 from cod_jax.hub import is_hub_name
 from cod_jax.inference.agreement import Reference
 from cod_jax.inference.graphs import GRAPH_FORMATS, GraphFormat, require_onnx
@@ -64,8 +65,9 @@ def export(
 def _write_graph(graph: GraphFormat, model: Model, folder: Path, reference: Reference) -> float:
     log.info("Writing and checking %s.", graph.file)
     try:
-        graph.write(model, folder / graph.file)
-        return reference.check_graph(graph.file, graph.read(folder / graph.file))
+        with phase(f"Writing and checking {graph.file}"):
+            graph.write(model, folder / graph.file)
+            return reference.check_graph(graph.file, graph.read(folder / graph.file))
     except (UserError, OSError):
         raise
     except Exception as error:  # Converters and runtimes each refuse an operation in their own way.

@@ -19,7 +19,7 @@ import numpy as np
 from cod_jax import runtime
 from cod_jax.inference.folding import fold
 from cod_jax.inference.model import Model
-from cod_jax.layers.target import tracing_for
+from cod_jax.layers.target import Target, tracing_for
 from input_pipeline.errors import UserError
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -37,13 +37,13 @@ class GraphFormat:
     read: Callable[[Path], Graph]
 
 
-def _forward(model: Model) -> Callable[[jax.Array], jax.Array]:
+def _forward(model: Model, for_onnx: bool = False) -> Callable[[jax.Array], jax.Array]:
     """In textbook operations, and with BatchNorm folded beforehand, so that the graph does not do it on each call."""
     with tracing_for("plain"):
         variables = jax.device_get(fold(model.network, model.variables, model.preprocessing.shape))
 
     def logits(images: jax.Array) -> jax.Array:
-        with tracing_for("plain"):
+        with tracing_for(Target("plain", for_onnx=for_onnx)):
             predictions: Any = model.network.apply(variables, images, False)
         return model.calibrated(predictions.mask)
 
@@ -93,12 +93,13 @@ def _write_onnx(model: Model, path: Path) -> None:
     logging.getLogger("jax2onnx").setLevel(logging.ERROR)
     images = jax.ShapeDtypeStruct((BATCH, *model.preprocessing.shape), jnp.uint8)
     proto = jax2onnx.to_onnx(
-        _forward(model),
+        _forward(model, for_onnx=True),
         [images],
         model_name=model.config.model.name,
         opset=ONNX_OPSET,
         input_names=[INPUT],
         output_names=[OUTPUT],
+        normalization_mode="prefer_native",
     )
     path.write_bytes(proto.SerializeToString())
 

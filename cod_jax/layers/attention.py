@@ -32,6 +32,8 @@ def _unnormalised(scores: Array) -> Array:
 
 
 def _attend(query: Array, transposed_key: Array, value: Array) -> Array:
+    if target().for_onnx:
+        return jnp.matmul(jax.nn.softmax(jnp.matmul(query, transposed_key)), value)
     weights = _unnormalised(jnp.matmul(query, transposed_key, preferred_element_type=jnp.float32))
     # Normalising after the product divides d numbers per query, not one per key.
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
