@@ -16,7 +16,7 @@ CLIP_SUFFIX = ".webm"
 
 _TICKS = 1000  # A second's. WebM counts in milliseconds.
 _PAGE_SECONDS = 0.5
-_QUALITY = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "42", "b": "0", "g": "60"}
+_QUALITY = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "38", "b": "0", "g": "60"}
 _LIMITED_RANGE, _SRGB = 1, 13  # FFmpeg's numbers.
 
 
