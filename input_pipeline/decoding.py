@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -11,14 +10,13 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from input_pipeline.image_files import DECODER_ERRORS, File, check_size, explained, opened, unreadable
+from input_pipeline.pages import frame_count
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # Not a stuffed byte, a restart or padding.
 _BETWEEN_SCANS = b"\xc4\xda\xdb\xdd"
 _TAG = ExifTags.Base
-_REDUCED_OR_MASK = 0b101  # Bits of a TIFF page's NewSubfileType.
-BROKEN_FRAME = (*DECODER_ERRORS, TypeError, IndexError, KeyError)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -51,7 +49,7 @@ def decode(source: File | Image.Image) -> Decoded:
                 image = identified(file)
             except UnidentifiedImageError:
                 return Decoded(_other_tiff(file, source))
-            frames = _frames(image)
+            frames = frame_count(image)
             try:
                 return decode_frame(image, file)._replace(frames=frames)
             except OSError:
@@ -65,23 +63,6 @@ def decode_frame(image: Image.Image, file: IO[bytes]) -> Decoded:
     if _is_deep_colour(image) and (samples := _deep_samples(file, image.tell())) is not None:
         return Decoded(_turned(samples, orientation(image)), icc_profile=image.info.get("icc_profile"))
     return _loaded(image)
-
-
-def frame_numbers(image: Any) -> Iterator[int]:
-    """Moves the image to each of its frames in turn. A TIFF's thumbnails, pyramid levels and masks are not frames."""
-    width, height = image.size
-    for number in itertools.count():
-        try:
-            image.seek(number)
-        except EOFError:
-            return
-        if number and image.format == "TIFF":
-            # Not every writer marks a reduced copy, which has the first page's shape at half its size or less.
-            has_shape = abs(image.width * height - image.height * width) <= max(width, height)
-            is_reduced = has_shape and image.width < width and image.width <= (width + 1) // 2
-            if is_reduced or image.tag_v2.get(_TAG.NewSubfileType, 0) & _REDUCED_OR_MASK:
-                continue
-        yield number
 
 
 @contextlib.contextmanager
@@ -150,18 +131,6 @@ def identified(file: IO[bytes]) -> Image.Image:
 def _load(image: Image.Image) -> None:
     check_size(image.height, image.width)
     image.load()
-
-
-def _frames(image: Image.Image) -> int:
-    """A phone's JPEG carries previews of itself, which do not count."""
-    try:
-        if image.format != "TIFF":
-            return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        count = len(list(frame_numbers(image)))
-        image.seek(0)
-        return count
-    except BROKEN_FRAME as error:
-        raise OSError("a frame after the first is broken") from error
 
 
 def _loaded(image: Image.Image) -> Decoded:

@@ -1,21 +1,19 @@
 """Files of several frames: videos, which FFmpeg decodes, and animations and TIFF stacks, which Pillow does."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
-from PIL import Image
 
-from input_pipeline.decoding import BROKEN_FRAME, decode_frame, frame_numbers, header, identified
+from input_pipeline.decoding import decode_frame, header, identified
 from input_pipeline.errors import UserError
 from input_pipeline.folders import is_video_name
 from input_pipeline.frame_times import Frame, Sampler, incomplete
 from input_pipeline.image_files import explained, opened
 from input_pipeline.images import as_rgb
+from input_pipeline.pages import BROKEN_FRAME, frame_numbers, has_second_frame
 
-_WITH_FRAMES = ("TIFF", "GIF", "PNG", "WEBP", "AVIF")
 _VIDEO_STARTS = ((4, b"ftypisom"), (4, b"ftypmp4"), (4, b"ftypqt"), (8, b"AVI "), (0, b"\x1a\x45\xdf\xa3"))
 _NO_DELAY, _USUAL_DELAY = 10, 100  # Milliseconds. Browsers give the second to a frame that asks for the first or less.
 
@@ -26,7 +24,7 @@ def is_clip(path: str | os.PathLike[str]) -> bool:
         return True
     try:
         with header(path) as image:
-            return _has_second_frame(image)
+            return has_second_frame(image)
     except UserError:
         return False
 
@@ -55,15 +53,6 @@ def _is_video(path: str | os.PathLike[str]) -> bool:
     except OSError:
         start = b""
     return is_video_name(path) or any(start.startswith(mark, at) for at, mark in _VIDEO_STARTS)
-
-
-def _has_second_frame(image: Image.Image) -> bool:
-    try:
-        if image.format == "TIFF":
-            return len(list(itertools.islice(frame_numbers(image), 2))) > 1
-        return image.format in _WITH_FRAMES and getattr(image, "is_animated", False)
-    except BROKEN_FRAME:
-        return True
 
 
 def _image_frames(path: str | os.PathLike[str], sampler: Sampler) -> Iterator[Frame]:

@@ -90,12 +90,12 @@ class _Video:
         codec = stream.codec_context
         codec.thread_type, codec.thread_count = "AUTO", thread_count()
         # Only H.264 marks exactly the frames that no other refers to. In HEVC, a higher layer still may.
-        lightly = "NONREF" if codec.name == "h264" else "DEFAULT"
+        may_drop = codec.name == "h264"
         before = SHOW
         try:
             for need, packet in zip(itertools.repeat(SHOW) if needs is None else needs, packets, strict=False):
                 if need != SKIP and not packet.is_corrupt:
-                    codec.skip_frame = lightly if need == REFER else "DEFAULT"
+                    codec.skip_frame = "NONREF" if may_drop and need == REFER else "DEFAULT"
                     yield from self._decode(codec, packet)
                 elif need == SKIP and before != SKIP:
                     yield from self._decode(codec, None)

@@ -3,6 +3,7 @@
 import av
 import cv2
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import ColorTrc
 
 from input_pipeline.parallel import worker_count
@@ -30,7 +31,7 @@ class Converter:
         colours = f"colorspace={frame.colorspace}:range={frame.color_range}"
         steps = [("buffer", f"{source}:{colours}"), ("scale", options), ("format", self._format), ("buffersink", "")]
         if steps != self._steps:
-            self._graph, self._steps = av.filter.Graph(), steps
+            self._graph, self._steps = Graph(), steps
             self._graph.threads = thread_count()
             self._graph.link_nodes(*(self._graph.add(*step) for step in steps)).configure()
         self._graph.vpush(frame)
@@ -48,7 +49,7 @@ class Display:
         """uint8 (H, W, 3). Pixels that are not square change the width."""
         if self._matrix is None:
             stated = frame.side_data.get("DISPLAYMATRIX")
-            self._matrix = np.eye(2) if stated is None else np.frombuffer(stated, np.int32).reshape(3, 3)[:2, :2] / 1
+            self._matrix = np.eye(3) if stated is None else np.frombuffer(bytes(stated), np.int32).reshape(3, 3)
         if frame.colorspace == _UNSTATED and (frame.width >= _HD_WIDTH or frame.height > _SD_HEIGHT):
             frame.colorspace = BT709  # As players guess.
         size = f"w={max(1, round(frame.width * pixel_aspect))}:h=ih"
@@ -58,7 +59,7 @@ class Display:
 
 def _upright(rgb: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """A display matrix shows the stored point (x, y) at (x, y) @ matrix. The nearest quarter turn or mirror is used."""
-    (across, _), (_, down) = matrix
+    across, down = matrix[0, 0], matrix[1, 1]
     if abs(matrix[0, 1]) > abs(across):
         rgb, across, down = cv2.transpose(rgb), matrix[1, 0], matrix[0, 1]
     if across < 0 or down < 0:

@@ -83,7 +83,7 @@ def test_the_most_confident_get_the_large_thumbnails(tmp_path, monkeypatch):
     assert [data["files"][card[1]][0] for card in data["cards"]] == ["b", "c", "a"]
     lines = re.search('type="text/plain">(.*?)</script>', page, re.DOTALL)[1].split("\n")
     assert tuple(map(base64.b64decode, lines)) == sizes_of(THUMBNAIL)
-    assert page.encode().startswith(gallery.SIGNATURE) and str(tmp_path) not in page
+    assert str(tmp_path) not in page
 
 
 def test_without_confidences_the_largest_come_first(tmp_path):

@@ -13,12 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cod_jax.inference.findings import Finding
-from cod_jax.inference.thumbnails import LEAST_PRESENCE, sizes_of, thumbnail
+from cod_jax.inference.thumbnails import LEAST_PRESENCE, sizes_of
 from cod_jax.metrics.table import printable
-
-__all__ = ["SIGNATURE", "thumbnail", "write_gallery"]
-
-SIGNATURE = b"<!DOCTYPE html>\n<!-- cod-jax gallery -->"
 
 LARGE_THUMBNAILS, THUMBNAILS = 1_000, 25_000
 """How many of the most confident cards get a large picture, and how many get any. These bound the file's size."""

@@ -39,7 +39,7 @@ def overlay(image: np.ndarray, mask: np.ndarray, alpha: np.ndarray | None = None
     x, y, width, height = cv2.boundingRect(cv2.threshold(mask, 1, 255, cv2.THRESH_BINARY)[1])  # A 1 tints nothing.
     if width:
         box = (y, y + height, x, x + width)
-        weight, tint = part(mask, box) * np.float32(_STRENGTH / 255), np.tile(np.uint8(TINT), (height, width, 1))
+        weight, tint = part(mask, box) * np.float32(_STRENGTH / 255), np.full((height, width, 3), TINT, np.uint8)
         part(picture, box)[:] = cv2.blendLinear(part(image, box), tint, 1 - weight, weight)
     contours, _ = cv2.findContours(binary(mask), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, contours, -1, OUTLINE, max(1, max(mask.shape) // 500))
