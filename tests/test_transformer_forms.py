@@ -31,7 +31,7 @@ def test_int8_keeps_small_tokens_and_channels_beside_huge_ones():
     x[0, 1], x[0, 2], x[1, 0] = np.abs(x[0, 1]) + 1, -np.abs(x[0, 2]) - 1, 0
     kernel[0] *= 1000
     kernel[1] = 0
-    found = jax.jit(lambda x, kernel: int8.dense(x, *int8.quantise(kernel, bias)))(x, kernel)
+    found = jax.jit(int8.dense)(x, *int8.quantise(kernel, bias))
     typical = np.linalg.norm(x, axis=-1, keepdims=True) * np.linalg.norm(kernel, axis=-1) / 8
     assert (np.abs(found - x @ kernel.T) <= 0.03 * typical).all()
 

@@ -44,7 +44,7 @@ class CompiledNetwork:
     ) -> None:
         self._network, self._variables, self._shape, self._source = network, variables, shape, source
         self.rounded, self._quantised = runtime.rounding(dtype, variables), quantised
-        self._settings = settings and [settings, shape, dtype, quantised]
+        self._settings = settings and [settings, shape, dtype]
         self._forward = runtime.jit(self._kept_logits, runtime.compute_dtype(dtype), self.rounded, static_argnums=2)
         self._placed: dict[int, Tree] = {}
         self._launching = threading.Lock()

@@ -13,6 +13,7 @@ from cod_jax.layers import int8
 from cod_jax.layers.modules import FOLDED
 from cod_jax.layers.target import Rounding
 from cod_jax.trees import Tree
+from input_pipeline.parallel import thread_map
 
 
 def fold(
@@ -32,11 +33,12 @@ def fold(
 
     def prepare(variables: Tree) -> Tree:
         inputs = jnp.zeros((1, *image_shape), jnp.uint8), *([] if method else [False])
-        written = flatten_dict(network.apply(variables, *inputs, mutable=[FOLDED], method=method)[1])
-        if quantised:
-            written |= {path: int8.quantise(*pair) for path, pair in written.items() if pair[0].ndim == 2}
-        return unflatten_dict(written)
+        return dict(network.apply(variables, *inputs, mutable=[FOLDED], method=method)[1])
 
-    prepared = runtime.jit(kept(prepare, settings), jnp.float32, rounded)(variables)
-    modules = {path[1:-1] for path in flatten_dict(prepared)}
-    return jax.device_put({**trees.select(variables, lambda path: path[1:-1] not in modules), **prepared})
+    prepared = flatten_dict(runtime.jit(kept(prepare, settings), jnp.float32, rounded)(variables))
+    if quantised:
+        dense = [path for path, (kernel, _) in prepared.items() if kernel.ndim == 2]
+        prepared |= zip(dense, list(thread_map(lambda path: int8.quantise(*prepared[path]), dense)), strict=True)
+    modules = {path[1:-1] for path in prepared}
+    rest = trees.select(variables, lambda path: path[1:-1] not in modules)
+    return jax.device_put(rest | unflatten_dict(prepared))

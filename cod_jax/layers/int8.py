@@ -7,32 +7,36 @@ leave the others almost no levels.
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jax.typing import ArrayLike
+
+_LEAST_SPAN = 1e-20  # That of a row of zeros.
 
 
-def quantise(kernel: Array, bias: Array) -> tuple[Array, Array]:
-    """An (out, in) kernel as int8, and a (3, out) array of each row's scale, the sum of its levels, and its bias."""
-    kernel = kernel.astype(jnp.float32)
-    scale = _step(jnp.maximum(kernel.max(-1), -kernel.min(-1)), 127)
-    levels = jnp.rint(kernel / scale[:, None])
-    return levels.astype(jnp.int8), jnp.stack([scale, levels.sum(-1), bias])
+def quantise(kernel: ArrayLike, bias: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """An (out, in) kernel as int8, and a (3, out) array of each row's scale, the sum of its levels, and its bias.
+
+    NumPy is done before XLA would have loaded a program for it.
+    """
+    levels = np.asarray(kernel).astype(np.float32)
+    scale = np.maximum(np.maximum(levels.max(-1), -levels.min(-1)), _LEAST_SPAN) / 127
+    levels /= scale[:, None]
+    np.rint(levels, out=levels)
+    return levels.astype(np.int8), np.stack([scale, levels.sum(-1), np.asarray(bias)])
 
 
 def dense(x: Array, levels: Array, rows: Array) -> Array:
     """Float32 (..., in) -> (..., out), given what `quantise` returned."""
     scale, level_sum, bias = rows
     low, high = jnp.minimum(x.min(-1, keepdims=True), 0), jnp.maximum(x.max(-1, keepdims=True), 0)
-    step = _step(high - low, 254)  # One level is spare, so that zero can lie exactly on another.
+    step = jnp.maximum(high - low, _LEAST_SPAN) / 254  # One level is spare, so that zero can lie exactly on another.
     zero = jnp.ceil(-low / step)
     product = _inner.bind((x * (1 / step) + (zero + 0.5)).astype(jnp.uint8), levels)
     return (product.astype(jnp.float32) - zero * level_sum) * step * scale + bias
-
-
-def _step(span: Array, count: int) -> Array:
-    return jnp.maximum(span, 1e-20) / count
 
 
 def _result(x: Any, kernel: Any) -> Any:
