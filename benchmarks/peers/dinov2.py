@@ -1,4 +1,4 @@
-"""ME2FNet on DINOv2 in PyTorch, with the shipped model's neck."""
+"""ME2FNet on DINOv2 in PyTorch, with the shipped model's neck and outline head."""
 
 from collections.abc import Sequence
 
@@ -27,6 +27,11 @@ def stage_tokens(model: Dinov2Model, x: Tensor) -> list[Tensor]:
     return maps
 
 
+def spread(x: Tensor, factor: int) -> Tensor:
+    """A pixel shuffle, with the channels in our order."""
+    return F.pixel_shuffle(x.unflatten(1, (factor**2, -1)).transpose(1, 2).flatten(1, 2), factor)
+
+
 class Neck(nn.Module):
     def __init__(self, inputs: int, width: int, zoom: int) -> None:
         super().__init__()
@@ -44,15 +49,29 @@ class Neck(nn.Module):
         fine = self.detail1(self.detail0(pixels))
         coarse = self.detail2(fine)
         f3 = coarse + up(self.lateral3(f4), coarse)
-        cells = self.subpatch(torch.cat([tokens[0], f4], 1)).unflatten(1, (self.zoom**2, -1))
-        cells = F.pixel_shuffle(cells.transpose(1, 2).flatten(1, 2), self.zoom)
+        cells = spread(self.subpatch(torch.cat([tokens[0], f4], 1)), self.zoom)
         return [fine + up(self.lateral2(f3), fine) + cells, f3, f4, self.last(tokens[-1])]
+
+
+class Outline(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.pixels, self.meaning = ConvBN(3, width, 3, stride=2), ConvBN(inputs, 4 * width, relu=False)
+        self.first, self.second = ConvBN(width, width, 3), ConvBN(width, width, 3)
+        self.correction = nn.Conv2d(width, 4, 1)
+
+    def forward(self, level: Tensor, logits: Tensor, x: Tensor) -> Tensor:
+        detail = self.pixels(F.interpolate(x, [4 * side for side in level.shape[2:]], mode="bilinear"))
+        meaning = spread(self.meaning(level), 2)
+        x = self.first(meaning + detail * meaning.sigmoid())
+        correction = spread(self.correction(x + self.second(x)), 2)
+        return up(logits, correction) + correction
 
 
 class Dinov2ME2FNet(ME2FNet):
     """For images whose sides are multiples of 14."""
 
-    def __init__(self, backbone: str, width: int, neck_zoom: int) -> None:
+    def __init__(self, backbone: str, width: int, neck_zoom: int, outline_width: int) -> None:
         super().__init__((width, 2 * width, 4 * width, 4 * width), width)
         hidden, depth, heads = SIZES[backbone]
         config = Dinov2Config(
@@ -64,6 +83,11 @@ class Dinov2ME2FNet(ME2FNet):
             attn_implementation="sdpa",
         )
         self.backbone, self.neck = Dinov2Model(config), Neck(hidden, width, neck_zoom)
+        self.outline = Outline(width, outline_width)
 
     def features(self, x: Tensor) -> Sequence[Tensor]:
         return self.neck(stage_tokens(self.backbone, x), x)
+
+    def finest(self, level: Tensor, x: Tensor) -> list[Tensor]:
+        logits = self.head2(level)
+        return [self.outline(level, logits, x), logits]

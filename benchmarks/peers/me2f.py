@@ -100,14 +100,19 @@ class ME2FNet(nn.Module):
     def features(self, x: Tensor) -> Sequence[Tensor]:
         raise NotImplementedError
 
+    def finest(self, level: Tensor, x: Tensor) -> list[Tensor]:
+        """The masks that the finest level and the image give."""
+        return [self.head2(level)]
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        f2, f3, f4, f5 = self.features((images.to(self.mean.dtype) / 255 - self.mean) / self.std)
+        x = (images.to(self.mean.dtype) / 255 - self.mean) / self.std
+        f2, f3, f4, f5 = self.features(x)
         edge = self.eem(f2, f3, f4, f5)
         gate, context = edge.sigmoid(), self.ppm(f5)
         x4 = self.bgfm4(self.rtem4(f4), self.rtem5(f5), gate, context)
         x3 = self.bgfm3(self.rtem3(f3), x4, gate, context)
         x2 = self.bgfm2(self.rtem2(f2), x3, gate, context)
-        return [up(logits.float(), images) for logits in (self.head2(x2), self.head3(x3), self.head4(x4), edge)]
+        return [up(logits.float(), images) for logits in (*self.finest(x2, x), self.head3(x3), self.head4(x4), edge)]
 
     def loss(self, outputs: Sequence[Tensor], masks: Tensor, edges: Tensor) -> Tensor:
         pixels = (2, 3)

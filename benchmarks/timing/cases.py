@@ -11,9 +11,10 @@ DINOV2_FIELDS: dict[str, Any] = {
     "width": 24,
     "neck_zoom": 2,
     "neck_subpatch": True,
+    "outline_width": 16,
     "freeze": "backbone",
 }
-"""The shipped model's network, less its outline head, which the PyTorch peer lacks."""
+"""The shipped model's network."""
 SIZES = {"me2f": 416, "camo_unet": 256, "me2f_dinov2": 448}
 BATCH = 16
 SIDES = ("ours", "plain", "tuned")

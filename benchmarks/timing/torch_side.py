@@ -22,7 +22,7 @@ def make_peer(model: str) -> nn.Module:
         return Res2NetME2FNet()
     from benchmarks.peers.dinov2 import Dinov2ME2FNet
 
-    return Dinov2ME2FNet(*(DINOV2_FIELDS[name] for name in ("backbone", "width", "neck_zoom")))
+    return Dinov2ME2FNet(*(DINOV2_FIELDS[name] for name in ("backbone", "width", "neck_zoom", "outline_width")))
 
 
 def to_tensors(batch: dict[str, np.ndarray]) -> list[Tensor]:
