@@ -65,9 +65,12 @@ def rounding(name: str, variables: Any, training_shape: tuple[int, ...] | None =
     return Rounding.ALL if is_large and jax.device_count() == 1 and tuning.uses("onednn") else Rounding.DENSE
 
 
-def jit(function: Callable[..., Any], dtype: Any, rounded: int = Rounding.NONE, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any], dtype: Any, rounded: int = Rounding.NONE, only_weights: bool = False, **options: Any
+) -> Any:
     """`jax.jit` of a network that computes in `dtype`, with our compiler options, and `rounded` products or not.
 
+    `only_weights` says that the results need no layer to be run, so the program can be cached whatever its rounding.
     Left alone, a GPU rounds the operands of float32 products to TF32, and a TPU to bfloat16.
     """
     is_exact = jnp.dtype(dtype) == jnp.float32 and target().platform in ("gpu", "tpu")
@@ -78,7 +81,7 @@ def jit(function: Callable[..., Any], dtype: Any, rounded: int = Rounding.NONE, 
             jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext(),
             tracing_for(dataclasses.replace(target(), rounding=Rounding(rounded))),
         ):
-            if target().rounds_convolutions:
+            if target().rounds_convolutions and not only_weights:
                 onednn.keep_out_of_cache()
             return function(*args, **kwargs)
 

@@ -12,7 +12,7 @@ from jax.stages import Lowered
 
 from benchmarks.timing.cases import DINOV2_FIELDS, Case, Workload
 from camo_unet_jax import recipe as camo_unet
-from cod_jax import runtime, trees
+from cod_jax import runtime, trees, tuning
 from cod_jax.inference.folding import fold
 from cod_jax.optim.optimizer import OptimizerSettings, make_optimizer
 from cod_jax.runtime import compute_dtype
@@ -20,9 +20,8 @@ from cod_jax.sharding import batch_sharding, data_mesh, replicated
 from cod_jax.training.initialization import random_variables
 from cod_jax.training.objective import Objective
 from cod_jax.training.state import TrainState
-from cod_jax.training.step import RoundedObjective, make_train_step
+from cod_jax.training.step import make_train_step
 from cod_jax.trees import Tree
-from cod_jax.tuning import keep_freed_memory
 from me2f_jax import recipe as me2f
 
 TOTAL_STEPS = 10_000
@@ -34,7 +33,7 @@ def make_objective(model: str, dtype: Any) -> Objective:
         network = camo_unet.CamoUNet(dtype=dtype)
     else:
         network = me2f.ME2FNet(**(DINOV2_FIELDS if model == "me2f_dinov2" else {}), dtype=dtype)
-    return RoundedObjective(
+    return Objective(
         network, RECIPES[model].Loss(), RECIPES[model].SPEC.depth_for(types.SimpleNamespace(model=network)), dtype
     )
 
@@ -51,7 +50,8 @@ def program(
     network, batch = objective.network, case.random_batch(mesh.size)
     if case.mode == "infer":
         rounded = runtime.rounding("auto", variables)
-        prepare = functools.partial(fold, network, image_shape=case.image_shape, rounded=rounded)
+        quantised = case.model == "me2f_dinov2" and tuning.uses("int8")
+        prepare = functools.partial(fold, network, image_shape=case.image_shape, rounded=rounded, quantised=quantised)
         predict = runtime.jit(
             lambda folded, images: network.apply(folded, images, False).mask, objective.dtype, rounded
         )
@@ -69,7 +69,7 @@ def program(
 
 def prepare(case: Case, devices: int) -> Callable[[], Workload]:
     """Puts weights and inputs on the devices. The function returned does all the compiling."""
-    keep_freed_memory()
+    tuning.keep_freed_memory()
     jax.config.update("jax_enable_compilation_cache", False)
     if devices > jax.device_count():
         raise ValueError(f"{devices} devices were asked for, and there are {jax.device_count()}.")

@@ -1,6 +1,7 @@
 """Layers for a CPU that multiplies bfloat16. They and their gradients round each operand, and sum in float32."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ def _window(kernel: Array, stride: int, dilation: int) -> tuple[list[tuple[int, 
 
 
 def convolve(x: Array, kernel: Array, stride: int, dilation: int) -> Array:
-    """As `convolution.convolve`, with a float32 kernel and a bfloat16 result."""
+    """As `convolution.convolve`, with a bfloat16 result."""
     if kernel.shape[:2] == (1, 1):
         x, stride = x[:, ::stride, ::stride], 1
     return _convolve(_rounded(x), kernel, stride, dilation)
@@ -75,10 +76,27 @@ def _backward(stride: int, dilation: int, saved: tuple[Array, Array], grad: Arra
         grad_x = onednn.convolve(grad, _rounded(turned), *_window(kernel, 1, dilation), kernel_axes=(0, 1, 3, 2))
     else:
         grad_x = _convolve_finer(grad, turned.swapaxes(2, 3), stride, dilation)[:, : x.shape[1], : x.shape[2]]
-    return grad_x, _kernel_gradient(x, grad, kernel, stride, dilation)
+    return grad_x, _kernel_gradient(x, grad, kernel, stride, dilation).astype(kernel.dtype)
 
 
 _convolve.defvjp(_forward, _backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+def convolve_and_add(x: Array, kernel: Array, bias: Array, stride: int, dilation: int, relu: bool) -> Array:
+    """`convolve`, a float32 bias and an optional ReLU. They are one pass, unless their gradient is wanted."""
+    return onednn.convolve(_rounded(x), _rounded(kernel), *_window(kernel, stride, dilation), bias=bias, relu=relu)
+
+
+def _in_steps(x: Array, kernel: Array, bias: Array, stride: int, dilation: int, relu: bool) -> tuple[Array, Any]:
+    def steps(x: Array, kernel: Array, bias: Array) -> Array:
+        y = convolve(x, kernel, stride, dilation) + bias
+        return _rounded(jax.nn.relu(y) if relu else y)
+
+    return jax.vjp(steps, x, kernel, bias)
+
+
+convolve_and_add.defvjp(_in_steps, lambda stride, dilation, relu, backward, grad: backward(grad))
 
 
 def _convolve_finer(x: Array, kernel: Array, factor: int, dilation: int) -> Array:

@@ -12,7 +12,7 @@ from cod_jax.layers.target import tracing_for
 from cod_jax.optim.optimizer import Optimizer, OptimizerSettings, make_optimizer
 from cod_jax.spec import find_spec, from_fields
 from cod_jax.training.initialization import describe
-from cod_jax.training.step import RoundedObjective
+from cod_jax.training.objective import Objective
 from cod_jax.trees import Tree
 
 
@@ -26,7 +26,7 @@ class Learner:
         self.image_shape = preprocessing_of(config).shape
         self._settings = from_fields(OptimizerSettings, config.optimizer)
         self.shapes, self._attention_blocks = describe(self.network, self.image_shape)
-        self.objective = RoundedObjective(
+        self.objective = Objective(
             self.network,
             lambda predictions, targets: self.spec.loss(predictions, targets, config),
             self.spec.depth_for(config),

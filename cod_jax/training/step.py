@@ -1,6 +1,5 @@
 """The training and validation steps. They need only JAX, Flax and Optax."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from cod_jax import runtime, schedules, trees
-from cod_jax.layers.target import Rounding
 from cod_jax.optim.optimizer import Optimizer
 from cod_jax.optim.packing import Buffers
 from cod_jax.sharding import DATA, batch_sharding, replicated
@@ -22,13 +20,6 @@ from input_pipeline.batch_type import Batch
 
 Pass = Callable[[TrainState, Tree, Batch, Array], tuple[Buffers, Any]]
 """`(state, frozen variables, batch, draw)` -> the new BatchNorm statistics, and `(gradients, scores, attention)`."""
-
-
-@dataclasses.dataclass(frozen=True)
-class RoundedObjective(Objective):
-    """An objective whose steps take a CPU's bfloat16 products."""
-
-    rounding: Rounding = Rounding.NONE
 
 
 def make_train_step(
@@ -116,6 +107,5 @@ def make_validation_step(objective: Objective, mesh: Mesh) -> Any:
 def _jit(step: Callable[[TrainState, Tree, Batch], Any], objective: Objective, mesh: Mesh, **options: Any) -> Any:
     """Only the batch is sharded."""
     whole = replicated(mesh)
-    shardings = (whole, whole, batch_sharding(mesh))
-    rounding = getattr(objective, "rounding", Rounding.NONE)
-    return runtime.jit(step, objective.dtype, rounding, in_shardings=shardings, out_shardings=whole, **options)
+    options |= {"in_shardings": (whole, whole, batch_sharding(mesh)), "out_shardings": whole}
+    return runtime.jit(step, objective.dtype, objective.rounding, **options)
