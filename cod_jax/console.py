@@ -70,8 +70,9 @@ def _is_watched() -> bool:
 def _state(bar: Progress) -> str:
     for task in bar.tasks:
         total = "" if task.total is None else f" of {task.total:,.0f}"
-        left = f", about {duration(task.time_remaining)} left" if task.time_remaining else ""
-        return f"{task.description}: {task.completed:,.0f}{total}{left}"
+        left, spent = task.time_remaining, task.elapsed or 0
+        timing = f"about {duration(left)} left" if left else f"{duration(spent)} so far"
+        return f"{task.description}: {task.completed:,.0f}{total}, {timing}"
     return "Starting"
 
 

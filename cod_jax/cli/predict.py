@@ -33,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace or join other or edited results")
     add_model_options(parser)
     add_inference_options(parser)
-    parser.epilog = (
-        "Without --out, DIR is FILE less its extension. A stopped job goes on when it is run again."
-    )
+    parser.epilog = "Without --out, DIR is FILE less its extension. A stopped job goes on when it is run again."
 
 
 def run(args: argparse.Namespace) -> int:

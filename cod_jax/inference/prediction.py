@@ -63,7 +63,7 @@ def write_predictions(model: Model, plan: Plan, flip: bool, batch_size: int | No
     calibration = model.saved.calibration
     if plan.listings and not calibration:
         log.warning("This model was not calibrated, so presence and confidence are left empty.")
-    settings = (VERSION, str(model.dtype), calibration and calibration.to_record())
+    settings = (VERSION, model.precision, calibration and calibration.to_record())
     with open_journal(plan) as journal:
         job = Job(plan, journal, model.origin("", flip), settings, overwrite)
         tasks = job.remaining()
