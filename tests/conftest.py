@@ -5,18 +5,25 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+
+from cod_jax import tuning
 
 # Before JAX is imported. Subprocesses and xdist workers inherit these, and so share compiled programs.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tiny models spend their time compiling.
+if metadata.version("jaxlib").startswith("0.10."):  # Later versions have dropped this flag, and would abort.
+    # XLA's older code generator compiles a step five times as fast. .ci/wheel trains with the default one.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_configure(config):
+    tuning.collect_garbage_rarely()  # As the commands do.
     if not hasattr(config, "workerinput"):
         cache = os.environ["COD_JAX_CACHE"] = tempfile.mkdtemp(prefix="cod-jax-tests-")
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("JAX_COMPILATION_CACHE_DIR", f"{cache}/compiled")
@@ -28,6 +35,12 @@ def pytest_configure(config):
         (info / "entry_points.txt").write_text("[cod_jax.models]\nsmall = tests.small_model:SPEC\n")
         os.environ["PYTHONPATH"] = os.pathsep.join([str(info.parent), str(config.rootpath)])
     sys.path.append(str(Path(os.environ["COD_JAX_CACHE"], "site")))
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """A report's figures are built but saved empty, as rendering is most of its time. test_report.py renders them."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from tests import plugin
 from tests.configs import flags, tiny_me2f
 
 
-def test_a_model_from_another_package(tmp_path, monkeypatch, capsys):
+def test_a_model_from_another_package(unrendered, tmp_path, monkeypatch, capsys):
     run, saved, report = tmp_path / "mine", tmp_path / "saved", tmp_path / "report"
     with monkeypatch.context() as installed:
         plugin.install(tmp_path, installed)

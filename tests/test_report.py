@@ -1,9 +1,6 @@
 """`cod report` from end to end: its files, its page in a browser, its LaTeX, and its refusals."""
 
 import csv
-import html
-import json
-import os
 import re
 import shutil
 import subprocess
@@ -20,9 +17,8 @@ from cod_jax.report.methods import gather
 from cod_jax.report.notes import Notes
 from cod_jax.report.table import Cell, Column, Row, Table, mark_best
 from input_pipeline.errors import UserError
+from tests.browser import needs_browser, probed
 from tests.test_report_support import HOSTILE, KEYS, bare_run, scored_maps, square, write_squares
-
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 # The report allows no script, so a page around it does the looking.
 PROBE = """<iframe src="{page}" width="1200" height="800"></iframe><pre></pre><script>
@@ -87,19 +83,11 @@ def test_every_part_is_there_and_linked(report):
     assert "http" not in re.sub(r'"data:[^"]*"', "", page).replace("http-equiv", "")
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on the PATH")
+@needs_browser
 def test_the_page_in_a_browser(report, tmp_path):
     alone = tmp_path / "alone.html"
     shutil.copy(report / "index.html", alone)
-    (tmp_path / "probe.html").write_text(PROBE.format(page=alone.name))
-    command = [
-        *(BROWSER, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update", "--allow-file-access-from-files"),
-        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-        *(f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", (tmp_path / "probe.html").as_uri()),
-    ]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-    found = json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
+    found = probed(tmp_path, PROBE.format(page=alone.name))
     assert found["names"][:3] == ["tiny", HOSTILE, "Shifted"]
     assert len(found["pictures"]) > 20 and all(found["pictures"]) and all(found["anchors"])
     assert (found["requests"], found["overflow"], found["weight"]) == (0, False, "700")
@@ -116,8 +104,7 @@ def test_the_latex_compiles(report, tmp_path):
     assert "Overfull" not in result.stdout
 
 
-def test_methods_are_renamed_and_images_and_published_rows_are_chosen(tmp_path, monkeypatch):
-    monkeypatch.setattr(build._DatasetSection, "_add_groups", lambda self: None)  # Figures are slow to draw.
+def test_methods_are_renamed_and_images_and_published_rows_are_chosen(unrendered, tmp_path):
     maps = [str(scored_maps(tmp_path, name, shift, name)) for name, shift in (("a", 0), ("b", 2))]
     choices = [
         "--rename",
@@ -153,7 +140,7 @@ def test_ties_share_a_mark_and_names_stay_text():
     assert formats.csv_file(table).splitlines()[:2] == ['"Method","\'@x","\'@x rank"', '"\'-a|*b*<i>\\n&",0.9001,1']
 
 
-def test_a_model_that_cannot_be_loaded_is_a_note(tmp_path):
+def test_a_model_that_cannot_be_loaded_is_a_note(unrendered, tmp_path):
     run = bare_run(tmp_path / "run")
     shutil.rmtree(run / "scores")
     (run / "history.json").write_text("{")

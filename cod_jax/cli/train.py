@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cod_jax.cli.options import add_config_options
+from cod_jax.console import duration
 from input_pipeline.errors import log
 
 QUICKSTART = "quickstart"
@@ -30,19 +31,13 @@ def code_option(source: str) -> str:
     return " " + shlex.quote(f"--code={source}") if {"MODELS", "BACKBONES"} & launch_file(source).keys() else ""
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
 def _describe(costs: dict[str, Any]) -> str:
     """A dry run's result, for a person."""
     from input_pipeline.cache import bytes_text
 
     seconds = dict(costs["estimated_seconds"])
-    total = _duration(seconds.pop("total"))
-    parts = ", ".join(f"{name} {_duration(value)}" for name, value in seconds.items() if value)
+    total = duration(seconds.pop("total"))
+    parts = ", ".join(f"{name} {duration(value)}" for name, value in seconds.items() if value)
     lines = {
         "Model": f"{costs['model']}, in {costs['dtype']}, on {costs['devices']} {costs['device'].upper()} device(s)",
         "Parameters": f"{costs['parameters']:,}, of which {costs['trained_parameters']:,} are trained",

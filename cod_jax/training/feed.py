@@ -51,4 +51,6 @@ class Feed:
         if not self.augmentation.only_flips:
             log.info("Augmentations other than flips change the frozen features, so they are not cached.")
             return []
-        return [(self.train.examples, self.augmentation.views), (self.val.examples, [0])]
+        # In a later round of fine-tuning, new photos can move a validation photo into training, with its flips.
+        val_flips = self.augmentation.views if learner.config.init_from else [0]
+        return [(self.train.examples, self.augmentation.views), (self.val.examples, val_flips)]
