@@ -35,7 +35,7 @@ def fold(
         inputs = jnp.zeros((1, *image_shape), jnp.uint8), *([] if method else [False])
         return dict(network.apply(variables, *inputs, mutable=[FOLDED], method=method)[1])
 
-    prepared = flatten_dict(runtime.jit(kept(prepare, settings), jnp.float32, rounded)(variables))
+    prepared = flatten_dict(runtime.jit(kept(prepare, settings), jnp.float32, rounded, only_weights=True)(variables))
     if quantised:
         dense = [path for path, (kernel, _) in prepared.items() if kernel.ndim == 2]
         prepared |= zip(dense, list(thread_map(lambda path: int8.quantise(*prepared[path]), dense)), strict=True)
