@@ -22,7 +22,6 @@ from cod_jax.inference.photos import read_first_frame
 from input_pipeline.preprocessing import to_probability
 
 ONNX = GRAPH_FORMATS["onnx"]
-REST_SECONDS = 0.1  # A runtime's threads spin for a while after its work, which would slow the next one.
 
 
 def ours(export: Path, precision: str) -> Graph:
@@ -59,7 +58,7 @@ SIDES = ("ours:float32", "ours:auto", "ours:int8", "onnxruntime:float32", "onnxr
 
 
 def seconds_for(graph: Graph, images: np.ndarray) -> float:
-    time.sleep(REST_SECONDS)
+    graph(images)  # While other sides ran, this one's memory went cold, and their threads may still be spinning.
     start = time.perf_counter()
     graph(images)
     return time.perf_counter() - start
@@ -70,7 +69,7 @@ def main() -> None:
     parser.add_argument("export", type=Path)
     parser.add_argument("photo")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     images = cod_jax.load(arguments.export).preprocessing.image(read_first_frame(arguments.photo).rgb)[None]
     graphs = {side: RUNTIMES[side.split(":")[0]](arguments.export, side.split(":")[1]) for side in arguments.sides}
