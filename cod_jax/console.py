@@ -6,6 +6,7 @@ They go to standard error, so that standard output holds results alone. Importin
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import threading
 import time
@@ -64,7 +65,7 @@ def _is_watched() -> bool:
     from rich.console import Console
 
     console = Console(stderr=True)
-    return console.is_terminal or console.is_jupyter
+    return console.is_terminal or (console.is_jupyter and importlib.util.find_spec("ipywidgets") is not None)
 
 
 def _state(bar: Progress) -> str:

@@ -39,6 +39,7 @@ def test_corrected_outlines_and_another_model_cost_no_features(tmp_path, monkeyp
     write_clip("photos/clip.mp4", [spotted(BIG, shade=100), spotted(shade=110)])
     cod_jax.predict(first, "photos", table="photos/labels.json")
     known = features_of("photos/labels.json")
+    assert len(known) == 2 * 12  # The validation photo is mirrored too, as a later round may train on it.
 
     for number in range(10, 60):
         save(Path(f"photos/new{number}.png"), BIG, shade=number)
