@@ -11,6 +11,7 @@ from cod_jax.cli import main
 from cod_jax.inference.confidence import logistic, object_evidence, photo_evidence
 from cod_jax.inference.export import export
 from cod_jax.inference.regions import regions
+from cod_jax.storage.calibration import Calibration
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training.calibrating import Sample, fit, regression
 from input_pipeline.synthetic import scene
@@ -28,7 +29,7 @@ def test_the_regression_recovers_known_weights():
     rng = np.random.default_rng(0)
     evidence = np.column_stack([np.ones(4000), rng.normal(size=4000)])
     outcomes = rng.random(4000) < 1 / (1 + np.exp(-evidence @ [-1, 2]))
-    assert regression(list(zip(evidence, outcomes, strict=True)), 2) == pytest.approx((-1, 2), abs=0.15)
+    assert regression(list(zip(evidence, outcomes, strict=True)), (9.0, -9.0)) == pytest.approx((-1, 2), abs=0.15)
 
 
 @pytest.mark.parametrize("too_wide", [1, -1])
@@ -47,6 +48,13 @@ def test_firm_finds_become_likely_and_faint_ones_unlikely():
         found = regions(logits)
         assert abs(logistic(fitted.presence, photo_evidence(logits, found)) - is_real) < 0.2
         assert abs(logistic(fitted.confidence, object_evidence(logits, found[0])) - is_real) < 0.2
+
+
+def test_one_photo_hardly_moves_the_confidences_that_a_model_inherits():
+    inherited = Calibration(-1.0, 2.0, (-4.0, 1.5, 3.0), (-4.0, 1.5, 3.0), 107)
+    fitted = fit([Sample(cone(12, 1.5), cone(12, 1) > 0)], 1, inherited)
+    assert (fitted.bias, fitted.gain) == (0, 2)
+    assert fitted.confidence == pytest.approx(inherited.confidence, abs=0.5)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Fits a run's best checkpoint to its validation photos: the logits' bias and gain, and the confidences."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax.console import track
-from cod_jax.inference.confidence import logistic, object_evidence, photo_evidence
+from cod_jax.inference.confidence import UserError, object_evidence, photo_evidence
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
 from cod_jax.inference.regions import regions
@@ -20,7 +21,7 @@ from cod_jax.storage.calibration import Calibration, write_calibration
 from cod_jax.storage.run_folder import RunFolder
 from cod_jax.training import distributed
 from cod_jax.training.weights import starting_model
-from input_pipeline.errors import log
+from input_pipeline.errors import UserError, log
 from input_pipeline.examples import Photo
 from input_pipeline.negatives import empty_box
 from input_pipeline.parallel import thread_map
@@ -29,10 +30,11 @@ from input_pipeline.views import part
 
 MOST_PHOTOS = 300
 BIASES = (0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5)
-LEAST_PHOTOS_FOR_BIAS = 50
+FEW_PHOTOS = 50
 """Fewer seldom include the hard cases, whose objects a bias fitted to easy ones would shrink."""
 GAINS = (1.0, 1.5, 2.0, 3.0)
 RIDGE = 0.3
+_UNKNOWN = Calibration(0.0, 1.0, (0.0,) * 3, (0.0,) * 3, 0)
 
 
 class Sample(NamedTuple):
@@ -48,9 +50,12 @@ def calibrate(run: RunFolder, photos: Sequence[Photo], config: ConfigDict) -> No
         model = load(run.path, dtype=config.dtype)
     if model.saved.calibration:
         return
+    inherited = None
+    with contextlib.suppress(UserError):  # That model may be gone by the time that a run resumes.
+        inherited = starting_model(config).calibration if config.init_from else None
     # Weights that training did not better keep their own calibration, which a few new photos would only make worse.
-    if model.saved.training["step"] == 0 and (own := starting_model(config).calibration):
-        _save(run, model, own)
+    if model.saved.training["step"] == 0 and inherited:
+        _save(run, model, inherited)
         return
     photos = sorted(photos, key=lambda photo: photo.photo_id)[:MOST_PHOTOS]
 
@@ -72,7 +77,7 @@ def calibrate(run: RunFolder, photos: Sequence[Photo], config: ConfigDict) -> No
         searched = model.map(samples_of, share, Photo.bytes_to_load)
         found = list(itertools.chain(*track(searched, "Calibrating", len(share))))
     samples = list(itertools.chain(*distributed.gather(found)))
-    _save(run, model, fit(samples, len(photos)))
+    _save(run, model, fit(samples, len(photos), inherited))
 
 
 def _save(run: RunFolder, model: Model, fitted: Calibration) -> None:
@@ -82,9 +87,14 @@ def _save(run: RunFolder, model: Model, fitted: Calibration) -> None:
             log.info("Calibrated on %d validation photos: bias %g, gain %g.", fitted.photos, fitted.bias, fitted.gain)
 
 
-def fit(samples: Sequence[Sample], photos: int) -> Calibration:
-    """The bias and gain with the best 3 S + weighted F, and then the confidences under them."""
-    pairs = list(itertools.product(BIASES if photos >= LEAST_PHOTOS_FOR_BIAS else BIASES[:1], GAINS))
+def fit(samples: Sequence[Sample], photos: int, inherited: Calibration | None = None) -> Calibration:
+    """The bias and gain with the best 3 S + weighted F, and then the confidences under them.
+
+    A few photos only adjust the `inherited` confidences, which are those of the model that training started from.
+    """
+    pairs, prior = list(itertools.product(BIASES, GAINS)), _UNKNOWN
+    if photos < FEW_PHOTOS:
+        pairs, prior = [(0.0, gain) for gain in ([inherited.gain] if inherited else GAINS)], inherited or _UNKNOWN
 
     def merits(sample: Sample) -> list[float]:
         maps = (quantise(to_probability((sample.logits.astype(np.float32) + bias) * gain)) for bias, gain in pairs)
@@ -99,15 +109,16 @@ def fit(samples: Sequence[Sample], photos: int) -> Calibration:
         found = regions(logits)
         scenes.append((photo_evidence(logits, found), bool(sample.truth.any())))
         objects += [(object_evidence(logits, region), region.of(sample.truth).mean() > 0.5) for region in found]
-    return Calibration(bias, gain, regression(scenes, 3), regression(objects, 3), photos)
+    return Calibration(bias, gain, regression(scenes, prior.presence), regression(objects, prior.confidence), photos)
 
 
-def regression(cases: Sequence[tuple[np.ndarray, bool]], size: int) -> tuple[float, ...]:
-    """Logistic regression by Newton's method. The ridge keeps a handful of cases from giving certainty."""
-    evidence = np.array([case[0] for case in cases]).reshape(-1, size)
-    outcomes, weights = np.array([case[1] for case in cases], float), np.zeros(size)
-    for _ in range(25):
-        chances = np.array([logistic(tuple(weights), row) for row in evidence])
-        curvature = (evidence.T * chances * (1 - chances)) @ evidence + RIDGE * np.eye(size)
-        weights -= np.linalg.solve(curvature, evidence.T @ (chances - outcomes) + RIDGE * weights)
+def regression(cases: Sequence[tuple[np.ndarray, bool]], prior: tuple[float, ...]) -> tuple[float, ...]:
+    """Logistic regression. A ridge holds the weights near `prior`, so that a handful of cases gives no certainty."""
+    evidence = np.array([case[0] for case in cases]).reshape(-1, len(prior))
+    outcomes, weights = np.array([case[1] for case in cases], float), np.array(prior)
+    # Newton's steps overshoot from a prior that is sure and wrong. With the greatest possible curvature, they cannot.
+    inverse = np.linalg.inv(evidence.T @ evidence / 4 + RIDGE * np.eye(len(prior)))
+    for _ in range(2000):
+        chances = to_probability(evidence @ weights)
+        weights -= inverse @ (evidence.T @ (chances - outcomes) + RIDGE * (weights - prior))
     return tuple(weights.tolist())
