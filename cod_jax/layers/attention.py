@@ -39,6 +39,7 @@ def _attend(query: Array, transposed_key: Array, value: Array) -> Array:
     return (weights.astype(value.dtype) @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
 
 
+@jax.jit
 def _attend_by_head(query: Array, key: Array, value: Array) -> Array:
     """With bfloat16 products, which XLA takes on a CPU only between single matrices. One head's scores fit a cache."""
 

@@ -6,6 +6,7 @@ leave the others almost no levels.
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,6 +30,7 @@ def quantise(kernel: ArrayLike, bias: ArrayLike) -> tuple[np.ndarray, np.ndarray
     return levels.astype(np.int8), np.stack([scale, levels.sum(-1), np.asarray(bias)])
 
 
+@jax.jit  # A transformer's many layers of one shape are then traced once.
 def dense(x: Array, levels: Array, rows: Array) -> Array:
     """Float32 (..., in) -> (..., out), given what `quantise` returned."""
     scale, level_sum, bias = rows
