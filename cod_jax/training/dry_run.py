@@ -38,7 +38,7 @@ TIMING_SECONDS = 1.5
 def dry_run(config: ConfigDict, workdir: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
     """Refuses what `train` would refuse, and returns what the run would cost. docs/training.md lists the keys.
 
-    The resized photos and the compiled steps stay in the cache, where the run finds them.
+    The resized photos stay in the cache, where the run finds them.
     """
     run, config = RunFolder(writable_path(workdir, "--workdir")), resolved(config)
     with naming_lost_peers(), preparing(config, run, overwrite, _looking_at(run, overwrite)) as prepared:
