@@ -105,12 +105,23 @@ def warn_of_unused_gpu() -> None:
         )
 
 
+def tune_allocator() -> None:
+    """Has the process keep the memory that steps free, and return what long compilations free."""
+
+    def after(event: str, duration_secs: float, **_: Any) -> None:
+        if event == "/jax/core/compile/backend_compile_duration" and duration_secs > 2:
+            tuning.return_freed_memory()
+
+    tuning.keep_freed_memory()
+    jax.monitoring.register_event_duration_secs_listener(after)
+
+
 @functools.cache
 def prepare_process() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them, and tunes the allocator."""
     from cod_jax.compiled_programs import keep_compiled_programs  # The step benchmark does without its packages.
 
-    tuning.keep_freed_memory()
+    tune_allocator()
     # GPU hosts share the tuning of kernels, and only process 0 writes the cache. Finding a program there, it would
     # leave the others waiting for its share.
     if target().platform == "gpu" and jax.process_count() > 1:

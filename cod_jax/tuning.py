@@ -9,6 +9,7 @@ import gc
 import glob
 import os
 import sys
+from typing import Any
 
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
@@ -56,21 +57,32 @@ def collect_garbage_rarely() -> None:
         atexit.register(gc.freeze)
 
 
-def keep_freed_memory(despite_huge_pages: bool = False) -> None:
-    """Has glibc reuse large blocks, and not map and zero each step's anew. With huge pages, training gains nothing.
-
-    Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
-    """
+def _glibc() -> Any:
+    """The C library, if it is glibc and the CPU does the work."""
     import ctypes
     import platform
 
-    gains = despite_huge_pages or HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and uses("allocator") and gains and _is_cpu_host():
-        libc = ctypes.CDLL(None)
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" and _is_cpu_host() else None
+
+
+def keep_freed_memory(despite_huge_pages: bool = False) -> None:
+    """Has glibc reuse large blocks, and not map and zero each step's anew.
+
+    With huge pages, only a step as quick as one in bfloat16 gains. Blocks of 2 GiB or more still go back to the
+    system: kept, they fragment the heap to a multiple of their size.
+    """
+    gains = despite_huge_pages or has_bfloat16_products() or HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", "")
+    if uses("allocator") and gains and (libc := _glibc()):
         libc.mallopt(_M_ARENA_MAX, 1)  # glibc ignores this one if many threads have already run.
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
         for threshold in (2**25, 2**31 - 1):  # Older versions refuse the second.
             libc.mallopt(_M_MMAP_THRESHOLD, threshold)
+
+
+def return_freed_memory() -> None:
+    """Gives the system back what a compiler has freed. It lies in small pieces, which no step could use."""
+    if uses("trim") and (libc := _glibc()):
+        libc.malloc_trim(0)
 
 
 @functools.cache

@@ -69,7 +69,7 @@ def program(
 
 def prepare(case: Case, devices: int) -> Callable[[], Workload]:
     """Puts weights and inputs on the devices. The function returned does all the compiling."""
-    tuning.keep_freed_memory()
+    runtime.tune_allocator()
     jax.config.update("jax_enable_compilation_cache", False)
     if devices > jax.device_count():
         raise ValueError(f"{devices} devices were asked for, and there are {jax.device_count()}.")

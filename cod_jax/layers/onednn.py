@@ -16,9 +16,9 @@ from jax import Array
 def keep_out_of_cache() -> None:
     """Must be traced into any program that calls oneDNN, as XLA reads stray memory if it tries to save such a call.
 
-    JAX never saves a program that has a callback.
+    JAX never saves a program that has a callback. This one is never run, as Ctrl-C within it would be an error.
     """
-    jax.debug.callback(lambda: None)
+    jax.lax.cond(False, lambda: jax.debug.callback(print), lambda: None)
 
 
 def convolve(
@@ -32,7 +32,7 @@ def convolve(
     bias: Array | None = None,
     relu: bool = False,
 ) -> Array:
-    """(N, *size, C) with a (*taps, C, F) kernel -> (N, *new size, F), plus a float32 `bias`.
+    """(N, *size, C) with a (*taps, C, F) kernel -> (N, *new size, F), plus `bias`.
 
     `kernel_axes` transposes the kernel at no cost, as oneDNN copies it anyway.
     """
@@ -43,7 +43,7 @@ def convolve(
     ]
     before, after = zip(*padding, strict=True)
     layout = {"data": {"batch_dim": 0, "spatial_dims": list(range(1, x.ndim - 1)), "feature_dim": x.ndim - 1}}
-    extra = [] if bias is None else [bias]
+    extra = [] if bias is None else [bias.astype(jnp.float32)]
     settings = {
         "dims": x.ndim,
         "feature_groups": 1,
@@ -66,7 +66,5 @@ def transposed_product(a: Array, b: Array) -> Array:
 
 
 def _call(name: str, settings: dict[str, Any], result: jax.ShapeDtypeStruct, *operands: Array) -> Array:
-    call = jax.ffi.ffi_call(
-        f"__onednn${name}", result, custom_call_api_version=1, legacy_backend_config=json.dumps(settings)
-    )
-    return call(*operands)
+    convention: dict[str, Any] = {"custom_call_api_version": 1, "legacy_backend_config": json.dumps(settings)}
+    return jax.ffi.ffi_call(f"__onednn${name}", result, vmap_method="sequential", **convention)(*operands)

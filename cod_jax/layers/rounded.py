@@ -84,7 +84,7 @@ _convolve.defvjp(_forward, _backward)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
 def convolve_and_add(x: Array, kernel: Array, bias: Array, stride: int, dilation: int, relu: bool) -> Array:
-    """`convolve`, a float32 bias and an optional ReLU. They are one pass, unless their gradient is wanted."""
+    """`convolve`, a bias and an optional ReLU. They are one pass, unless their gradient is wanted."""
     return onednn.convolve(_rounded(x), _rounded(kernel), *_window(kernel, stride, dilation), bias=bias, relu=relu)
 
 
