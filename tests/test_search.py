@@ -140,7 +140,7 @@ def output_of(logits, shape=None, trust=1.0):
 def test_the_objects_are_what_the_map_marks_at_the_threshold(shape, threshold, trust):
     rows, columns = np.mgrid[:120, :160]
     logits = np.maximum(20 - np.hypot(rows - 5, columns - 40), 12 - np.hypot(rows - 80, columns - 120)) / 2.1
-    calibration = Calibration(0.0, 1.0, (0, 1, 0), (-3, 2, 1), 0)
+    calibration = Calibration(0.0, 1.0, (0, 1, 0), (0, 2, 1), 0)
     found, painted = detection(output_of(logits, shape, trust), calibration, threshold), np.zeros(shape, bool)
     for one in found.objects:
         painted[one.y : one.y + one.height, one.x : one.x + one.width] |= one.mask

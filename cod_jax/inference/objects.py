@@ -66,7 +66,10 @@ class Detection:
 
 
 def detection(output: Output, calibration: Calibration | None, threshold: float = 0.5) -> Detection:
-    """The objects where the probability is above `threshold`. How sure the model is does not depend on that."""
+    """The objects where the probability is above `threshold`. How sure the model is does not depend on that.
+
+    Probabilities are near 1 even in a false find, so a threshold above 0.5 is also the least confidence.
+    """
     THRESHOLD.check("threshold", threshold)
     sketch = output.sketch()
     judged = regions(sketch)
@@ -83,10 +86,11 @@ def detection(output: Output, calibration: Calibration | None, threshold: float 
     for region in found:
         (top, bottom, left, right), mask = region if marked is None else _in_detail(region, sketch.shape, marked)
         confidence = None if confidences is None else float(region.of(confidences).max())
-        objects.append(FoundObject(left, top, right - left, bottom - top, int(mask.sum()), confidence, mask))
-    return Detection(
-        presence, sorted((one for one in objects if one.area), key=lambda one: -(one.confidence or 0)), output
-    )
+        if (area := int(np.count_nonzero(mask))) and (
+            threshold <= 0.5 or confidence is None or confidence >= threshold
+        ):
+            objects.append(FoundObject(left, top, right - left, bottom - top, area, confidence, mask))
+    return Detection(presence, sorted(objects, key=lambda one: -(one.confidence or 0)), output)
 
 
 def _confidences(sketch: np.ndarray, judged: list[Region], calibration: Calibration) -> np.ndarray:

@@ -56,13 +56,18 @@ def regions(logits: np.ndarray, level: float = 0.0) -> list[Region]:
 def pieces(logits: np.ndarray, level: float, gap: float) -> list[Region]:
     """What lies above `level`, the strongest first. Gaps below this share of the map's mean side are bridged."""
     above = logits > level
+    if not above.any():
+        return []
+    # Labelling is the slow step, and most of a map is empty.
+    (y, _, x, _), above = tight((0, above.shape[0], 0, above.shape[1]), above)
     reach = 2 * round(gap / 2 * math.sqrt(logits.size)) + 1
     bridged = cv2.dilate(above.view(np.uint8), np.ones((reach, reach), np.uint8))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(bridged)
     found = []
     for label, (left, top, width, height) in enumerate(stats[1:, :4].tolist(), 1):
         box = (top, top + height, left, left + width)
-        found.append(tight(box, (part(labels, box) == label) & part(above, box)))
+        in_map = (y + top, y + top + height, x + left, x + left + width)
+        found.append(tight(in_map, (part(labels, box) == label) & part(above, box)))
     return _strongest_first(found, logits, level)
 
 
