@@ -97,7 +97,7 @@ def test_without_confidences_the_largest_come_first(tmp_path):
 def test_the_page_in_a_narrow_browser(tmp_path):
     findings = [finding(tmp_path, "a/clip.mp4", 0.3 + index / 400, index, index / 2) for index in range(250)]
     findings += [finding(tmp_path, HOSTILE, 0.99, time="2026-05-01 06:30:00"), finding(tmp_path, "\udce4.jpg", 0.98)]
-    findings += [finding(tmp_path, "near.jpg", 0)._replace(objects=(), presence=0.2)]
+    findings += [finding(tmp_path, "near.jpg", 0)._replace(objects=(), presence=0.7)]
     gallery.write_gallery(tmp_path / "page.html", findings)
     first, second, lowered, best, searched = states = probed(tmp_path, PROBE)
     assert [state["count"].split()[0] for state in states] == ["172", "172", "253", "4", "1"]
@@ -105,6 +105,6 @@ def test_the_page_in_a_narrow_browser(tmp_path):
     assert first["cards"][:2] == [["99% 1 object", HOSTILE, "2026-05-01 06:30:00"], ["98% 1 object", r"\udce4.jpg"]]
     assert first["links"][0].startswith("javascript%3A%3C") and first["links"][1] == "%E4.jpg"
     assert second["cards"][-1] == ["50% 1 object", "a/clip.mp4", "0:40.0 · frame 80"]
-    assert lowered["cards"][-1] == best["cards"][-1] == ["20% nothing outlined", "near.jpg"]
+    assert lowered["cards"][-1] == best["cards"][-1] == ["70% nothing outlined", "near.jpg"]
     assert searched["links"] == ["a/clip.mp4#t=124.5"]
     assert not any(state["overflow"] for state in states)

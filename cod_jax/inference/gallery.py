@@ -36,7 +36,8 @@ class _Card(NamedTuple):
 def write_gallery(path: Path, findings: Iterable[Finding], threshold: float = 0.5) -> None:
     """Writes the page, with its slider at `threshold`. `findings` is walked through twice.
 
-    A card stands for a photo or frame. Its confidence is that of its best object, or its presence if it has none.
+    A card stands for a photo or frame. Its confidence is that of its best object. A near miss, which has none, has its
+    presence instead. Those come last, and show only when the slider is lowered.
     """
     import jinja2
 
@@ -47,10 +48,10 @@ def write_gallery(path: Path, findings: Iterable[Finding], threshold: float = 0.
             confidence = one.objects[0].confidence if one.objects else one.presence
             file = files.setdefault((one.file, one.path), len(files))
             card = _Card(confidence and round(confidence, 4), file, len(one.objects), one.frame, one.time)
-            ranked.append((-(confidence or 0), -sum(find.area for find in one.objects), total, card))
+            ranked.append((not one.objects, -(confidence or 0), -sum(find.area for find in one.objects), total, card))
     ranked.sort()
 
-    rank_of = {place: rank for rank, (_, _, place, _) in enumerate(ranked[:THUMBNAILS])}
+    rank_of = {place: rank for rank, (*_, place, _) in enumerate(ranked[:THUMBNAILS])}
     pictures = [b""] * len(rank_of)
     for place, one in enumerate(findings, 1):
         if (rank := rank_of.get(place)) is not None:

@@ -13,7 +13,9 @@ let matching = [], shown = [], page = 1, pages = 1;
 function filter() {
   const percent = element("threshold").value, text = searchable(element("search").value);
   const bestOnly = element("best").checked, seen = new Set();
+  const hasNearMisses = percent < Number(element("threshold").defaultValue);
   matching = cards.filter(card => {
+    if (!card.objects && !hasNearMisses) return false;
     if ((card.confidence ?? 1) < percent / 100 || !names[card.file].includes(text) || seen.has(card.file)) return false;
     if (bestOnly) seen.add(card.file);
     return true;
