@@ -23,7 +23,8 @@ _OTHER = (
     ".ogv .mxf .h264 .hevc"
 )
 _UNREAD = tuple(f"{_VIDEOS} {_RAW} {_OTHER}".split())
-_JUNK_FOLDERS = ("__MACOSX", "@eaDir")  # Thumbnails and resource forks, under the names of the real images.
+# Thumbnails and resource forks under the real images' names, deleted files, and what only the system may open.
+_JUNK_FOLDERS = ("__macosx", "@eadir", "$recycle.bin", "#recycle", "lost+found", "system volume information")
 _LISTED = 8
 
 Pair = tuple[str, Path, Path]
@@ -47,7 +48,7 @@ class Pairing(NamedTuple):
 
 def is_junk(name: str) -> bool:
     """Whether a file or folder is one that an operating system or editor left behind."""
-    return name.startswith(".") or name in _JUNK_FOLDERS
+    return name.startswith(".") or name.lower() in _JUNK_FOLDERS
 
 
 def is_image_name(name: str, extensions: Collection[str] = EXTENSIONS) -> bool:

@@ -36,6 +36,7 @@ def summary(spec, role="test"):
 
 def test_listing_ignores_junk_and_keeps_names_as_text(tmp_path):
     touch(tmp_path, ".DS_Store", "._a.jpg", "Thumbs.db", "README.md", "__MACOSX/a.jpg", ".ipynb_checkpoints/a.png")
+    touch(tmp_path, "$Recycle.Bin/S-1-5/$R01.JPG", "System Volume Information/a.jpg", "lost+found/a.jpg")
     touch(tmp_path, "a.JPG", "é b.v2.Png", "<b>[red].webp", "x/a.tif", "y/a.bmp")
     (tmp_path / "x" / "loop").symlink_to(tmp_path)
     assert list(list_images(tmp_path)) == ["<b>[red]", "a", "x/a", "y/a", "é b.v2"]
