@@ -20,6 +20,11 @@ def frames_folder(file: Path) -> Path:
     return file.with_name(f"{file.stem}-frames")
 
 
+def mark_frames_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / FRAMES_MARK).touch()
+
+
 def write_coco_file(path: Path, parts: Iterable[str], photos: Path) -> None:
     """`parts` is the text of a JSON object, but for its end. The `info` is added, with the way to `photos`."""
     checksum = 0

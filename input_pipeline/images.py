@@ -23,8 +23,6 @@ from input_pipeline.image_files import Encoded, File, file_digest, name_of, unre
 SOFTWARE = "cod-jax"
 """The `Software` text of the predictions that we write, by which they are told from ground truth."""
 
-_JPEG_QUALITY = 80
-
 Source = File | Image.Image | np.ndarray
 """Any array-like, such as JAX's or PyTorch's, serves as a NumPy array does."""
 
@@ -143,9 +141,11 @@ def png_text(path: str | os.PathLike[str]) -> dict[str, str]:
         return {}
 
 
-def write_jpeg(file: io.BytesIO, rgb: np.ndarray, text: Mapping[str, str], icc_profile: bytes | None = None) -> None:
+def write_jpeg(
+    file: io.BytesIO, rgb: np.ndarray, text: Mapping[str, str], icc_profile: bytes | None, quality: int
+) -> None:
     """Writes uint8 RGB, with the text as JSON in the file's comment."""
-    Image.fromarray(rgb).save(file, "JPEG", quality=_JPEG_QUALITY, comment=json.dumps(text), icc_profile=icc_profile)
+    Image.fromarray(rgb).save(file, "JPEG", quality=quality, comment=json.dumps(text), icc_profile=icc_profile)
 
 
 def picture_text(path: str | os.PathLike[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from input_pipeline.coco_files import FRAMES_MARK, is_uncorrected, recorded_photos
+from input_pipeline.coco_files import is_uncorrected, recorded_photos
 from input_pipeline.errors import UserError, log
 from input_pipeline.folders import is_image_name, is_junk, scan
 from input_pipeline.images import is_our_picture
@@ -64,9 +64,7 @@ def explicit_layout(images: Path, masks: Path) -> Layout:
 def coco_layout(file: Path) -> Layout:
     """A COCO file that the user named. Its photos are where it says, or else where a labelling tool exports them."""
     folder = file.parent.parent if plain(file.parent.name) in _MASK_FOLDERS else file.parent
-    beside_frames = file.parent if any(file.parent.glob(f"*/{FRAMES_MARK}")) else None
-    if not (photos := recorded_photos(file) or _photos_of(file, folder, [file.parent]) or beside_frames):
-        raise UserError(f"Cannot tell where the photos of {file} are. Name both, as IMAGES{SEPARATOR}FILE.", file)
+    photos = recorded_photos(file) or _photos_of(file, folder, [file.parent]) or folder
     return Layout(file.stem.removeprefix("instances_"), photos, file)
 
 

@@ -104,13 +104,31 @@ def test_one_command_gives_the_table_the_gallery_and_pictures(export, model, cap
     assert "a.png" in Path("finds.html").read_text() and not Path("finds").exists()
 
 
-def test_a_higher_threshold_drops_doubtful_objects_and_their_crops(predict):
+def test_a_higher_threshold_drops_doubtful_objects_and_their_crops(predict, model):
     predict("card/a.png", crop=True, binary=True)
     between = sum(float(row["confidence"]) for row in rows()) / 2
     marked = np.count_nonzero(Image.open("finds-binary/a.png"))
     assert predict("card/a.png", crop=True, binary=True, threshold=between) == {"a.png"}
     assert [box_of(row) for row in rows()] == [BIG] and names("finds-crop") == ["a-1.png"]
     assert np.count_nonzero(Image.open("finds-binary/a.png")) < marked
+    assert len(model.detect("card/a.png", threshold=between).objects) == 1
+
+
+def test_pictures_that_another_job_cut_at_its_threshold_are_made_again(predict):
+    predict("card/a.png", table=None, out="masks", binary=True)
+    before = Path("masks-binary/a.png").read_bytes()
+    predict("card/a.png", out="masks", binary=True, threshold=0.99)
+    assert Path("masks-binary/a.png").read_bytes() != before
+    predict("card/a.png", table=None, out="masks", binary=True)
+    assert Path("masks-binary/a.png").read_bytes() == before
+
+
+def test_earlier_outputs_below_the_folder_are_not_counted(predict):
+    predict("card/a.png", "card/clip.mp4", "card/sub", table="card/old.json", crop=True, overlay=True)
+    save(CARD / "old-crop/mine.png", BIG)
+    assert predict() == EVERYTHING | {"old-crop/mine.png"}
+    assert {row["file"] for row in rows()} == {"a.png", "clip.mp4", "sub/empty.png", "old-crop/mine.png"}
+    assert predict("card/old-overlay", table="overlays.csv") == {"a.jpg", "empty.jpg", *range(6)}
 
 
 def test_a_model_with_no_calibration_gives_a_table(predict, tmp_path):
@@ -135,6 +153,8 @@ def test_names_stay_text(predict):
     predict(*(Path("odd", name) for name in given))
     expected = {"./=1+1.png", "./-2.png", "./@x.png", "./007", "./1.e5", given[5], "größe.png", "caf%E9.png"}
     assert {row["file"] for row in rows()} == expected and Path("finds.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    predict(shutil.copy(CARD / "clip.mp4", "1.m4v"), table="clip.csv")
+    assert rows("clip.csv")[0]["file"] == "1.m4v"
     predict("odd", table="finds.json")
     assert len(open_datasets("finds.json", "train")[0]) == 6
 
@@ -148,6 +168,7 @@ def test_names_stay_text(predict):
         ({"threshold": 50}, "between 0 and 1"),
         ({"every": 0}, "above 0"),
         ({"table": "card/finds.csv", "crop": True}, "among the photos"),
+        ({"table": "card/a.png/finds.csv"}, "Cannot write in"),
     ],
 )
 def test_mistakes_are_refused(predict, options, message):
@@ -181,13 +202,15 @@ def test_only_new_or_changed_files_are_done(predict):
     assert rows() == rows("fresh.csv") and names("masks-crop") == names("fresh-crop")
     assert Path("masks/a.png").read_bytes() == Path("fresh/a.png").read_bytes()
     assert predict(every=0.3, **options) == {0, 3}
+    assert predict(every=1, **options) == {0} and predict(every=1.0, **options) == set()
 
 
 def test_a_copied_project_and_another_format_need_no_work(predict, tmp_path, monkeypatch):
-    (CARD / "clip.mp4").unlink()
-    predict(out="masks")
+    predict(out="masks", overlay=True)
     monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy")))
-    assert predict(out="masks") == predict(table="finds.json") == set()
+    assert predict(out="masks", overlay=True) == set()
+    (CARD / "clip.mp4").unlink()
+    assert predict(table="finds.json") == set()
     assert predict(gallery="finds.html") == {"a.png", "sub/empty.png"}
 
 
@@ -197,6 +220,13 @@ def test_masks_alone_resume_too(predict):
     Path("masks/a.png").unlink()
     Path("masks/clip.mp4/000004.png").unlink()
     assert predict(table=None, out="masks") == {"a.png", 4, 5}
+
+
+def test_pictures_that_a_power_cut_left_empty_are_made_again(predict):
+    predict(out="masks")
+    for name in ("masks/a.png", "masks/clip.mp4/000005.png"):
+        Path(name).write_bytes(b"")
+    assert predict(out="masks") == {"a.png", 5} and Image.open("masks/clip.mp4/000005.png").size == (64, 32)
 
 
 KILLED = """
@@ -261,6 +291,21 @@ def test_another_cards_masks_stay_when_their_table_was_moved_away(predict):
         predict(out="masks")
 
 
+def test_the_frames_of_a_table_that_was_moved_away_stay(predict):
+    still = Path("finds-frames/clip.mp4-000000.jpg")
+    predict(table="finds.json")
+    write_clip(CARD / "clip.mp4", [spotted(SMALL)])
+    assert predict(table="finds.json") == {0}
+    before = still.read_bytes()
+    Path("finds.json").rename("corrected.json")
+    predict(table="finds.json", flip=True)
+    Path("finds.json").unlink()
+    write_clip(CARD / "clip.mp4", [spotted(BIG)])
+    with pytest.raises(cod_jax.UserError, match=r"another input.*--table"):
+        predict(table="finds.json")
+    assert still.read_bytes() == before
+
+
 def test_another_model_does_the_work_again(predict, tmp_path):
     predict()
     before = rows()
@@ -315,6 +360,13 @@ def test_a_coco_table_is_a_dataset(predict, table):
         open_datasets(str(Path(table).parent), "train")
     Path(table).write_bytes(content.replace(b'"area": 1', b'"area": 2'))
     assert areas(Path(table).parent) == expected
+
+
+def test_a_corrected_table_finds_photos_that_all_lie_in_subfolders(predict):
+    save(Path("round/DCIM/100CAM/a.png"), BIG)
+    predict("round", table=(table := Path("round/labels.json")))
+    table.write_text(json.dumps(json.loads(table.read_text()) | {"info": {}}))
+    assert areas(table) == {"a": True}
 
 
 def test_what_labelling_tools_export_is_a_dataset(predict):

@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cod_jax.inference.findings import Find, Finding
-from cod_jax.inference.outputs import Input, Plan
+from cod_jax.inference.inputs import Input
+from cod_jax.inference.outputs import Plan
 from input_pipeline.errors import UserError
 
-_VERSION = 1
+_VERSION = 2
 _TABLES = {
     "files": "path PRIMARY KEY, size, stamp, digest, is_clip",
     "results": "key, frame, detail, objects, finding, thumbnail, PRIMARY KEY (key, frame)",
     "finished": "key PRIMARY KEY",
-    "pictures": "path PRIMARY KEY, key, stamp",
+    "pictures": "path PRIMARY KEY, key, stamp, digest",
 }
 _PHOTO = -1  # Its frame, which as part of a key cannot be null.
 _COMMIT_SECONDS = 0.5
@@ -62,12 +63,12 @@ class Journal:
     def see(self, path: Path, seen: Seen) -> None:
         self._put("files", self._name(path), *seen)
 
-    def picture(self, path: Path) -> tuple[str, str] | None:
-        """The key that it was written for, and its stamp then."""
-        return self._row("SELECT key, stamp FROM pictures WHERE path = ?", self._name(path))
+    def picture(self, path: Path) -> tuple[str, str, str] | None:
+        """The key that it was written for, and its stamp and digest then."""
+        return self._row("SELECT key, stamp, digest FROM pictures WHERE path = ?", self._name(path))
 
-    def add_picture(self, path: Path, key: str, stamp: str) -> None:
-        self._put("pictures", self._name(path), key, stamp)
+    def add_picture(self, path: Path, key: str, stamp: str, digest: str) -> None:
+        self._put("pictures", self._name(path), key, stamp, digest)
 
     def add(self, key: str, finding: Finding, detail: int) -> None:
         """`detail` says how much of the finding was worked out."""
@@ -98,10 +99,11 @@ class Journal:
             yield Finding(one.name, one.path, frame, when, width, height, presence, finds, thumbnail)
 
     def keep_only(self, keys: Iterable[str]) -> None:
-        """Frees the room of all other results."""
+        """Forgets all other results, and that their pictures belong to this job."""
         for key in {key for (key,) in self._database.execute("SELECT DISTINCT key FROM results")}.difference(keys):
             for table in ("results", "finished"):
                 self._database.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+        self._database.execute("DELETE FROM pictures WHERE key NOT IN (SELECT key FROM results)")
 
 
 @contextlib.contextmanager
@@ -111,9 +113,10 @@ def open_journal(plan: Plan) -> Iterator[Journal]:
     path = named.parent / f".{named.name}.cod-journal"
     try:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(OSError):  # Connecting then fails too, and is explained.
+                path.parent.mkdir(parents=True, exist_ok=True)
             database = _connect(path)
-        except (OSError, sqlite3.OperationalError):
+        except sqlite3.OperationalError:
             if plan.listings:
                 raise
             database = _connect("")  # Jobs may share a folder of masks, and its parent may be read-only.

@@ -1,22 +1,21 @@
-"""Which files `cod predict` reads, and where its outputs may go. Nothing here needs JAX."""
+"""Where the outputs of `cod predict` may go. Nothing here needs JAX."""
 
 import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from cod_jax.inference.findings import as_text
+from cod_jax.inference.inputs import Input, find_inputs
 from cod_jax.storage.clips import CLIP_SUFFIX
 from cod_jax.storage.pictures import JPEG_SUFFIX, read_origin
 from cod_jax.storage.replacing import FOREIGN
 from input_pipeline.coco_files import FRAMES_MARK, frames_folder
 from input_pipeline.errors import UserError
-from input_pipeline.folders import is_image_name, list_images
+from input_pipeline.folders import is_image_name
 from input_pipeline.frame_times import check_every
 from input_pipeline.layouts import find_layouts
-from input_pipeline.names import unique_names
 from input_pipeline.paths import writable_path
 
 Location = str | os.PathLike[str]
@@ -25,19 +24,6 @@ STILL = "still"
 """The kind of picture that is a clip's frame as it is. Labelling tools need one for each frame of a COCO table."""
 
 _LAYOUT_DEPTH = 2  # Masks lie no deeper in their dataset than GT/Train.
-
-
-class Input(NamedTuple):
-    """A photo or a clip.
-
-    Attributes:
-        name: Its path below the folder that holds all the inputs, which is what tables call it.
-        key: What its pictures are named after. Keys are distinct, so no output overwrites another.
-    """
-
-    path: Path
-    name: str
-    key: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +107,7 @@ def make_plan(
     kinds = ("mask", *extras) if folder else tuple(extras)
     roots = {Path(os.path.abspath(path if path.is_dir() else path.parent)) for path in given}
     root = Path(os.path.commonpath(roots))
-    plan = Plan(_find_inputs(given, root), root, base, kinds, table, gallery, float(threshold), every)
+    plan = Plan(find_inputs(given, root), root, base, kinds, table, gallery, float(threshold), every and float(every))
     _check_apart_from_photos(plan, given)
     if folder:
         _check_apart_from_truth(folder.resolve(), {path.resolve() for path in roots})
@@ -134,31 +120,6 @@ def _file(given: Location | None, option: str, *suffixes: str) -> Path | None:
     if given is not None and Path(given).suffix.lower() not in suffixes:
         raise UserError(f"{option} is {given}. Give a file name that ends in {' or '.join(suffixes)}.", given)
     return None if given is None else writable_path(given, option)
-
-
-def _find_inputs(inputs: Sequence[Path], root: Path) -> list[Input]:
-    """Files of one name that come from different inputs have their pictures under the names of their folders."""
-    choices: dict[str, tuple[str, str]] = {}
-    for given in inputs:
-        if not given.exists():
-            raise UserError(f"{given} does not exist.", given)
-        files, folder = (_files_in(given), given) if given.is_dir() else ({given.stem: given}, given.parent)
-        if not files:
-            raise UserError(f"{given} holds no images or clips.", given)
-        folder_name = folder.resolve().name
-        for key, path in files.items():
-            choices.setdefault(os.path.abspath(path), (key, f"{folder_name}/{key}".lstrip("/")))
-    start, keys = len(os.path.join(root, "")), unique_names(choices.values())
-    found = (Input(Path(path), path[start:].replace(os.sep, "/"), key) for path, key in zip(choices, keys, strict=True))
-    return sorted(found, key=lambda one: one.name)
-
-
-def _files_in(folder: Path) -> dict[str, Path]:
-    """Without the frames that a COCO table keeps there, which would count their clips twice."""
-    files = list_images(folder, videos=True)
-    below = {parent.as_posix() for within in set(map(os.path.dirname, files)) for parent in Path(within, "x").parents}
-    stills = tuple(f"{name}/" for name in below if (folder / name / FRAMES_MARK).exists())
-    return {key: path for key, path in files.items() if not key.startswith(stills)}
 
 
 def _check_apart_from_photos(plan: Plan, inputs: Sequence[Path]) -> None:

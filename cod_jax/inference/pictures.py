@@ -1,5 +1,7 @@
 """Pictures made from a uint8 RGB photo and its uint8 probability map. `alpha` is the photo's own opacity."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -15,9 +17,9 @@ PHOTO_SIDE, CLIP_SIDE = 1920, 1280
 _STRENGTH = 0.45
 
 
-def binary(mask: np.ndarray) -> np.ndarray:
-    """255 where the probability is 0.5 or more."""
-    return cv2.threshold(mask, 127, 255, cv2.THRESH_BINARY)[1]
+def binary(mask: np.ndarray, threshold: float = 0.5) -> np.ndarray:
+    """255 where the probability is `threshold` or more."""
+    return cv2.threshold(mask, math.ceil(255 * threshold) - 1, 255, cv2.THRESH_BINARY)[1]
 
 
 def cutout(image: np.ndarray, mask: np.ndarray, alpha: np.ndarray | None = None) -> np.ndarray:
@@ -31,7 +33,9 @@ def crop(image: np.ndarray, found: FoundObject, alpha: np.ndarray | None = None)
     return cutout(part(image, box), found.mask * np.uint8(255), None if alpha is None else part(alpha, box))
 
 
-def overlay(image: np.ndarray, mask: np.ndarray, alpha: np.ndarray | None = None, side: int = PHOTO_SIDE) -> np.ndarray:
+def overlay(
+    image: np.ndarray, mask: np.ndarray, alpha: np.ndarray | None = None, side: int = PHOTO_SIDE, threshold: float = 0.5
+) -> np.ndarray:
     """The photo as RGB, no longer than `side`, with the object tinted and outlined. What is transparent is white."""
     image = shrunk(image if alpha is None else on_white(image, alpha), side)
     mask = shrunk(mask, side)
@@ -41,7 +45,7 @@ def overlay(image: np.ndarray, mask: np.ndarray, alpha: np.ndarray | None = None
         box = (y, y + height, x, x + width)
         weight, tint = part(mask, box) * np.float32(_STRENGTH / 255), np.full((height, width, 3), TINT, np.uint8)
         part(picture, box)[:] = cv2.blendLinear(part(image, box), tint, 1 - weight, weight)
-    contours, _ = cv2.findContours(binary(mask), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    contours, _ = cv2.findContours(binary(mask, threshold), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, contours, -1, OUTLINE, max(1, max(mask.shape) // 500))
     return picture
 

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from cod_jax.console import track
 from cod_jax.inference.findings import Finding
+from cod_jax.inference.inputs import Input
 from cod_jax.inference.journal import Journal, Seen
-from cod_jax.inference.outputs import Input, Plan
+from cod_jax.inference.outputs import STILL, Plan
 from cod_jax.storage.pictures import check_pictures, inspect_picture, read_origin
 from cod_jax.storage.receipts import ReceiptedFile
-from cod_jax.storage.replacing import Origin, Ours
+from cod_jax.storage.replacing import Origin, check_replaceable, objection
 from input_pipeline.errors import UserError
 from input_pipeline.frames import is_clip
 from input_pipeline.image_files import explained, file_digest
@@ -72,15 +73,14 @@ class Job:
         seen = task.identified()
         return self._recipes[seen.is_clip] + seen.digest[:32]
 
-    def origin(self, task: Task) -> Origin:
-        return dataclasses.replace(self._origin, input=task.identified().digest)
+    def origin(self, task: Task, kind: str = "") -> Origin:
+        """A still names no model, so every round writes the same bytes, and training finds its cached features."""
+        return dataclasses.replace(Origin() if kind == STILL else self._origin, input=task.identified().digest)
 
-    def origin_to_replace(self, task: Task, path: Path) -> Origin:
+    def origin_to_replace(self, task: Task, path: Path, kind: str = "") -> Origin:
         """Whose picture at `path` may give way to the task's."""
-        found = read_origin(path) if task.renews else None
-        if found and found.origin:
-            return dataclasses.replace(self._origin, input=found.origin.input)
-        return self.origin(task)
+        found, own = read_origin(path) if task.renews else None, self.origin(task, kind)
+        return dataclasses.replace(own, input=found.origin.input) if found and found.origin else own
 
     def __iter__(self) -> Iterator[Finding]:
         """The findings so far, from disk."""
@@ -94,7 +94,7 @@ class Job:
         tasks = [task for task in checked if not self._is_done(task, sizes)]
         for option, path in self.plan.listings.items():
             self.listing(option, path).check()
-        if self.plan.kinds:
+        if self.plan.kinds or self.plan.is_coco:
             readable = [task for task in tasks if os.access(task.input.path, os.R_OK)]
             checked = track(readable, "Checking outputs", len(readable))
             planned = {path: task for task in checked for path in self._first_pictures(task)}
@@ -103,15 +103,20 @@ class Job:
         return tasks
 
     def _first_pictures(self, task: Task) -> list[Path]:
-        """Those of the task's first frame and object, since the rest are not known yet. An overlay clip is checked."""
+        """Those of its first frame and object, as the rest are not known yet. Its still and clip are checked here."""
         pictures = self.plan.pictures(task.input, 0 if task.is_clip else None)
-        paths = [path for kind in self.plan.kinds for path in pictures[kind]]
-        existing = [path for path in paths if path.exists()]
+        existing = [path for path in itertools.chain(*pictures.values()) if path.exists()]
         task.has_pictures, task.renews = bool(existing), self._has_listing and all(map(self.journal.picture, existing))
         if task.is_clip and (clip := self.plan.overlay_clip(task.input)) and os.path.lexists(clip):
             task.renews &= bool(self.journal.picture(clip))
             self.overlay_clip(task, clip).check()
-        return paths
+
+        def objection_to_still(path: Path) -> str:
+            return objection(inspect_picture(path), self.origin_to_replace(task, path, STILL))
+
+        for still in pictures.pop(STILL, ()):
+            check_replaceable(still, objection_to_still, "--table", self.overwrite)
+        return list(itertools.chain(*pictures.values()))
 
     def _is_done(self, task: Task, sizes: set[int]) -> bool:
         """A file is read only if it was touched, or has the size of one that may have been moved or copied here."""
@@ -140,16 +145,17 @@ class Job:
         return is_done
 
     def _is_intact(self, task: Task, path: Path) -> bool:
-        key, stamp = self.journal.picture(path) or (None, None)
-        with contextlib.suppress(OSError):
-            return key == self.key(task) and (stamp == _stamp(path) or inspect_picture(path) == Ours(self.origin(task)))
+        """Its origin would not tell, since another job may have written it at another threshold."""
+        key, stamp, digest = self.journal.picture(path) or (None, None, None)
+        with contextlib.suppress(OSError, UserError):
+            return key == self.key(task) and (stamp == _stamp(path) or digest == file_digest(path))
         return False
 
     def record(self, task: Task, finding: Finding | None, pictures: Iterable[Path]) -> None:
         key = self.key(task)
         self.journal.see(task.input.path, task.identified())
         for path in pictures:
-            self.journal.add_picture(path, key, _stamp(path))
+            self.journal.add_picture(path, key, _stamp(path), file_digest(path))
         if finding:
             self.journal.add(key, finding, self.detail)
         if finding and finding.frame is None:

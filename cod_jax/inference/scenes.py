@@ -1,6 +1,5 @@
 """All the work on one photo or frame: its objects, and its pictures. Several threads do this at once."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -10,27 +9,25 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from cod_jax.inference import pictures
 from cod_jax.inference.findings import Find, Finding
-from cod_jax.inference.objects import Detection, FoundObject, detection
+from cod_jax.inference.objects import FoundObject, detection
 from cod_jax.inference.outputs import STILL
 from cod_jax.inference.photos import bytes_to_predict, read_first_frame, taken_at
 from cod_jax.inference.resuming import THUMBNAIL, Job, Task
 from cod_jax.inference.search import Search
 from cod_jax.inference.thumbnails import thumbnail
-from cod_jax.storage.pictures import inspect_picture, write_picture
+from cod_jax.storage.pictures import JPEG_QUALITY, inspect_picture, write_picture
 from cod_jax.storage.replacing import Ours
-from input_pipeline.coco_files import FRAMES_MARK
+from input_pipeline.coco_files import mark_frames_folder
 from input_pipeline.errors import UserError
 from input_pipeline.frame_times import Frame
 from input_pipeline.frames import read_frames
 from input_pipeline.images import Photo
 from input_pipeline.preprocessing import quantise
-from input_pipeline.storage import replacing
 
-_STILL_QUALITY = 95
+_STILL_QUALITY = 95  # A model is trained on them.
 
 
 class Scene(NamedTuple):
@@ -84,30 +81,32 @@ def work(job: Job, scene: Scene | Outcome, search: Search) -> Outcome:
     except UserError as error:
         return _failure(task, error)
     output = search(photo.rgb)
-    found = _confident(detection(output, search.calibration, plan.threshold), plan.threshold) if job.detail else None
+    found = detection(output, search.calibration, plan.threshold) if job.detail else None
     objects = found.objects if found else []
 
     probability = functools.cache(lambda: found.probability if found else output.probability())
     mask = functools.cache(lambda: quantise(probability()))
     makers: dict[str, Callable[[int], np.ndarray]] = {
         "mask": lambda _: mask(),
-        "binary": lambda _: (mask() >= 255 * plan.threshold) * np.uint8(255),
-        "overlay": lambda _: pictures.overlay(photo.rgb, mask(), photo.alpha),
+        "binary": lambda _: pictures.binary(mask(), plan.threshold),
+        "overlay": lambda _: pictures.overlay(photo.rgb, mask(), photo.alpha, threshold=plan.threshold),
         "cutout": lambda _: pictures.cutout(photo.rgb, mask(), photo.alpha),
         "edge": lambda _: quantise(output.probability("edge")),
         "crop": lambda number: pictures.crop(photo.rgb, objects[number], photo.alpha),
+        STILL: lambda _: photo.rgb,
     }
     index = frame.index if frame else None
     paths = plan.pictures(task.input, index, len(objects))
-    for kind in plan.kinds:
+    if STILL in paths:
+        mark_frames_folder(plan.folder(STILL))
+    for kind, own in paths.items():
         profile = photo.icc_profile if kind in ("overlay", "cutout", "crop") else None
-        for number, path in enumerate(paths[kind]):
-            may_replace = job.overwrite or (task.renews and _is_replaceable(job, task, path))
-            write_picture(path, makers[kind](number), job.origin(task), may_replace, profile)
+        quality = _STILL_QUALITY if kind == STILL else JPEG_QUALITY
+        for number, path in enumerate(own):
+            may_replace = job.overwrite or (task.renews and _is_replaceable(job, task, path, kind))
+            write_picture(path, makers[kind](number), job.origin(task, kind), may_replace, profile, quality)
     if "crop" in paths:
         _remove_crops_after(job, task, index, len(objects))
-    for path in paths.get(STILL, ()):
-        _write_still(path, photo.rgb, plan.folder(STILL))
 
     finding = Finding(
         task.input.name,
@@ -120,14 +119,8 @@ def work(job: Job, scene: Scene | Outcome, search: Search) -> Outcome:
         thumbnail(photo.rgb, found) if found and job.detail == THUMBNAIL else b"",
     )
     has_overlay = frame and "overlay" in plan.kinds
-    overlay = pictures.overlay(photo.rgb, mask(), side=pictures.CLIP_SIDE) if has_overlay else None
+    overlay = pictures.overlay(photo.rgb, mask(), None, pictures.CLIP_SIDE, plan.threshold) if has_overlay else None
     return Outcome(task, finding, tuple(itertools.chain(*paths.values())), overlay)
-
-
-def _confident(found: Detection, threshold: float) -> Detection:
-    """Probabilities are near 1 even in a false find, so a high cut alone would leave nearly every object in."""
-    kept = [one for one in found.objects if threshold <= 0.5 or one.confidence is None or one.confidence >= threshold]
-    return dataclasses.replace(found, objects=kept)
 
 
 def _find(one: FoundObject) -> Find:
@@ -142,8 +135,8 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else round(value, digits)
 
 
-def _is_replaceable(job: Job, task: Task, path: Path) -> bool:
-    return inspect_picture(path) == Ours(job.origin_to_replace(task, path))
+def _is_replaceable(job: Job, task: Task, path: Path, kind: str) -> bool:
+    return inspect_picture(path) == Ours(job.origin_to_replace(task, path, kind))
 
 
 def _remove_crops_after(job: Job, task: Task, frame: int | None, count: int) -> None:
@@ -153,14 +146,5 @@ def _remove_crops_after(job: Job, task: Task, frame: int | None, count: int) -> 
         found = inspect_picture(path)
         if not found:
             return
-        if _is_replaceable(job, task, path) or (job.overwrite and not found.edited):
+        if _is_replaceable(job, task, path, "crop") or (job.overwrite and not found.edited):
             path.unlink()
-
-
-def _write_still(path: Path, rgb: np.ndarray, folder: Path) -> None:
-    """It names no model, so every round writes the same bytes, and training finds the features that it cached."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / FRAMES_MARK).touch()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, durable=False) as temporary:
-        Image.fromarray(rgb).save(temporary, "JPEG", quality=_STILL_QUALITY)

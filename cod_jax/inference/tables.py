@@ -1,7 +1,6 @@
 """Findings as a CSV table, and in COCO's format. Both are written row by row, so they may be of any length."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 from cod_jax.inference.findings import Finding, as_text
 from cod_jax.inference.outputs import still_name
 from input_pipeline.coco_files import write_coco_file
+from input_pipeline.folders import is_image_name, is_video_name
 
 COLUMNS = ("file", "frame", "time", "presence", "object", "confidence", "x", "y", "width", "height", "area")
 LABEL = "object"
 
-_PLAINLY_TEXT = re.compile(r"""[^\s=+\-@'"＝＋－＠].*\.\d?[A-Za-z]{2}\w*""", re.DOTALL)  # noqa: RUF001
+_MAY_START_A_FORMULA = "=+-@'\"＝＋－＠"  # noqa: RUF001
 
 
 def write_csv(path: Path, findings: Iterable[Finding], is_ascii: bool) -> None:
@@ -32,7 +32,8 @@ def _text_cell(name: str) -> str:
 
     It is always quoted, as some spreadsheets split at semicolons.
     """
-    text = as_text(name if _PLAINLY_TEXT.fullmatch(name) else f"./{name}")
+    starts_plainly = not (name[0].isspace() or name[0] in _MAY_START_A_FORMULA)
+    text = as_text(name if starts_plainly and (is_image_name(name) or is_video_name(name)) else f"./{name}")
     return '"' + text.replace('"', '""') + '"'
 
 

@@ -21,6 +21,7 @@ from cod_jax.storage.replacing import (
     Ours,
     check_folder,
     check_replaceable,
+    is_empty,
     objection,
     refusal,
 )
@@ -30,7 +31,7 @@ from input_pipeline.folders import is_image_name
 from input_pipeline.images import SOFTWARE, picture_text, write_jpeg, write_png
 from input_pipeline.storage import replacing
 
-JPEG_SUFFIX = ".jpg"
+JPEG_SUFFIX, JPEG_QUALITY = ".jpg", 80
 
 _KEYS = {"model": "cod-jax model", "setting": "cod-jax setting", "input": "cod-jax photo"}
 _JPEG_START, _JPEG_COMMENT, _JPEG_END = b"\xff\xd8", b"\xff\xfe", b"\xff\xd9"
@@ -71,7 +72,7 @@ def check_pictures(
             check_replaceable(path, lambda path: objection(inspect_picture(path), origin_of(path)), "--out", overwrite)
         elif found := read_origin(path):
             staying[path] = found.origin
-        else:  # It may be ground truth, and a mask beside it be taken for that.
+        elif not is_empty(path):  # It may be ground truth, and a mask beside it be taken for that.
             raise refusal(path, FOREIGN, "--out")
     for folder in {Path(folder) for root in roots for folder, _, _ in os.walk(root)} - folders.keys():
         pictures = (path for path in folder.iterdir() if path.suffix in (".png", JPEG_SUFFIX))
@@ -87,7 +88,12 @@ def check_pictures(
 
 
 def write_picture(
-    path: Path, array: np.ndarray, origin: Origin, overwrite: bool = False, icc_profile: bytes | None = None
+    path: Path,
+    array: np.ndarray,
+    origin: Origin,
+    overwrite: bool = False,
+    icc_profile: bytes | None = None,
+    jpeg_quality: int = JPEG_QUALITY,
 ) -> None:
     """Writes a PNG or, by its name, a JPEG, whole or not at all.
 
@@ -95,9 +101,12 @@ def write_picture(
     """
     text = {"Software": SOFTWARE, **{key: getattr(origin, field) for field, key in _KEYS.items()}}
     encoded = io.BytesIO()
-    write, end = (write_jpeg, len(_JPEG_END)) if path.suffix == JPEG_SUFFIX else (write_png, _PNG_END_BYTES)
-    write(encoded, array, text, icc_profile)
-    body = encoded.getbuffer()[:-end]
+    if path.suffix == JPEG_SUFFIX:
+        write_jpeg(encoded, array, text, icc_profile, jpeg_quality)
+        body = encoded.getbuffer()[: -len(_JPEG_END)]
+    else:
+        write_png(encoded, array, text, icc_profile)
+        body = encoded.getbuffer()[:-_PNG_END_BYTES]
     check_replaceable(
         path, lambda _: objection(inspect_picture(path), origin, lambda: _shows(path, array)), "--out", overwrite
     )

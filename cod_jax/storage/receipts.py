@@ -12,6 +12,10 @@ from input_pipeline.image_files import file_digest
 from input_pipeline.storage import read_json, write_json
 
 
+def receipt_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.cod-receipt")
+
+
 @dataclasses.dataclass(frozen=True)
 class ReceiptedFile:
     """A file to write.
@@ -28,14 +32,10 @@ class ReceiptedFile:
     origin: Origin
     succeeds: Callable[[str], bool]
 
-    @property
-    def _receipt(self) -> Path:
-        return self.path.with_name(f".{self.path.name}.cod-receipt")
-
     def _versions(self) -> dict[str, Origin]:
         """By the digest of the file's content."""
         try:
-            return {digest: Origin(**origin) for digest, origin in read_json(self._receipt).items()}
+            return {digest: Origin(**origin) for digest, origin in read_json(receipt_of(self.path)).items()}
         except (OSError, UserError, AttributeError, TypeError):  # Without a receipt, the file is not ours.
             return {}
 
@@ -56,8 +56,8 @@ class ReceiptedFile:
     def writing(self) -> Iterator[Path]:
         """A temporary path, whose content then takes the file's place. A killed job's is reused by the next."""
         temporary = self.path.with_name(f".{self.path.name}.tmp")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -66,8 +66,11 @@ class ReceiptedFile:
             self._record(self._versions() | new)  # Whenever the job is killed, the receipt knows what is there.
             temporary.replace(self.path)
             self._record(new)
+        except OSError as error:  # On Windows, a table that is open in a spreadsheet cannot be replaced.
+            raise UserError(f"Cannot write {self.path}: {error.strerror or error}.", self.path) from error
         finally:
-            temporary.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                temporary.unlink()
 
     def _record(self, versions: dict[str, Origin]) -> None:
-        write_json(self._receipt, {digest: dataclasses.asdict(origin) for digest, origin in versions.items()})
+        write_json(receipt_of(self.path), {digest: dataclasses.asdict(origin) for digest, origin in versions.items()})

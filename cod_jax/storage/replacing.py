@@ -68,8 +68,13 @@ def check_replaceable(path: Path, objection_to: Callable[[Path], str], option: s
         return
     if path.is_dir():
         raise UserError(f"{path} is a folder, where a file has to go. Choose another {option}.", path)
-    if not overwrite and (reason := FOREIGN if path.is_symlink() else objection_to(path)):
+    if not overwrite and not is_empty(path) and (reason := FOREIGN if path.is_symlink() else objection_to(path)):
         raise refusal(path, reason, option)
+
+
+def is_empty(path: Path) -> bool:
+    """A power cut leaves such files in place of the last ones written, and nothing is lost with them."""
+    return path.is_file() and not path.is_symlink() and not path.stat().st_size
 
 
 def check_folder(folder: Path, option: str) -> None:
