@@ -82,7 +82,7 @@ def jit(
             tracing_for(dataclasses.replace(target(), rounding=Rounding(rounded))),
         ):
             if target().rounds_convolutions and not only_weights:
-                onednn.keep_out_of_cache()
+                onednn.stop_saving_programs()
             return function(*args, **kwargs)
 
     return jax.jit(traced, compiler_options=compiler_options(), **options)

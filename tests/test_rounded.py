@@ -1,12 +1,12 @@
 """A CPU's bfloat16 forms equal the float32 ones on operands that need no rounding, in value and in gradient."""
 
 import functools
-import logging
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src import compilation_cache
 
 from cod_jax import runtime, tuning
 from cod_jax.layers import ConvNorm, rounded
@@ -23,6 +23,17 @@ from tests.plain_layers import assert_close, noise, variables_for
 from tests.small_model import Small
 
 pytestmark = pytest.mark.skipif(not tuning.has_bfloat16_products(), reason="The CPU has no bfloat16 products.")
+
+
+@pytest.fixture(autouse=True)
+def saved_programs(monkeypatch):
+    """The names of those that JAX tried to save. Later tests get its setting back."""
+    name, names = "jax_persistent_cache_min_compile_time_secs", []
+    before = getattr(jax.config, name)
+    jax.config.update(name, 0)
+    monkeypatch.setattr(compilation_cache, "put_executable_and_time", lambda key, name, *_: names.append(name))
+    yield names
+    jax.config.update(name, before)
 
 
 def signs(*shape):
@@ -103,16 +114,15 @@ def test_folded_kernels_are_stored_rounded():
     np.testing.assert_array_equal(runtime.jit(apply, jnp.float32, Rounding.ALL)(folded), expected)
 
 
-def test_a_step_resumes_exactly_and_is_never_cached(caplog):
+def test_a_step_resumes_exactly_and_is_never_cached(saved_programs):
     network, pixels = Small(width=8, dropout=0.0), np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)
     batch = {"image": pixels, "mask": pixels[..., 0], "edge": pixels[..., 1]}
     variables = variables_for(network, pixels, train=False)
     objective = Objective(network, lambda found, _: found.mask.var((1, 2)), lambda _: 0, rounding=Rounding.ALL)
     optimizer = make_optimizer(OptimizerSettings(), 2, variables["params"], objective.depth)
     step = make_train_step(objective, optimizer, data_mesh(jax.devices()[:1]), microbatches=2)
-    with caplog.at_level(logging.DEBUG, "jax._src.compiler"):
-        state, _ = step(TrainState.create(variables, optimizer), {}, batch)
-    assert "'jit_train_step' because it uses host callbacks" in caplog.text
+    state, _ = step(TrainState.create(variables, optimizer), {}, batch)
+    assert "jit_train_step" not in saved_programs
     trained, saved = jax.tree.map(np.copy, state.to_host())
     resumed = TrainState.create(trained, optimizer, step=1, saved=saved)
     jax.tree.map(np.testing.assert_array_equal, step(state, {}, batch), step(resumed, {}, batch))

@@ -105,6 +105,6 @@ def _workload(lowered: Lowered, step: Callable[[Any], Any]) -> Workload:
     details = {
         "device": jax.devices()[0].device_kind,
         "version": f"jax {jax.__version__}",
-        "dtype": str(compute_dtype()),
+        "dtype": str(compute_dtype()) + " with bfloat16 products" * runtime.rounds_products("auto"),
     }
     return Workload(run, details, lambda: device_bytes(compiled), compiled.as_text)

@@ -33,7 +33,7 @@ def _kernels(data: jax.profiler.ProfileData) -> list[tuple[str, str, float]]:
     """Each launch's name, HLO instruction and milliseconds: on the first GPU, or else on the CPU."""
 
     def instruction(event: Any) -> str:
-        return str(dict(event.stats).get("hlo_op", ""))
+        return str(dict(event.stats).get("hlo_op", "")).partition("__onednn")[0]
 
     if gpus := sorted((plane for plane in data.planes if plane.name.startswith("/device:GPU")), key=lambda p: p.name):
         streams = (line for line in gpus[0].lines if "Stream" in line.name)  # The other lines summarise these.
@@ -48,7 +48,7 @@ def _kernels(data: jax.profiler.ProfileData) -> list[tuple[str, str, float]]:
 def _table(launches: list[tuple[str, str, float]], sources: dict[str, str], steps: int) -> str:
     total = sum(ms for _, _, ms in launches)
     lines = [f"{total / steps:.3f} ms in {len(launches) / steps:.0f} launches per step"]
-    for title, pattern, rows in (("kernel", "$^", ROWS), ("family", r"[_.\d]+$", ROWS // 2)):
+    for title, pattern, rows in (("kernel", "$^", ROWS), ("family", r"[_.\d]+$|^.*__(?=onednn)", ROWS // 2)):
         groups = collections.defaultdict(list)
         for name, instruction, ms in launches:
             groups[re.sub(pattern, "", name)].append((ms, instruction))

@@ -43,8 +43,10 @@ def _variance(mean: Array, mean_square: Array) -> Array:
 
 
 def _output(y: Array, gain: Array, shift: Array, relu: bool) -> Array:
-    result = (y.astype(jnp.float32) * gain + shift).astype(y.dtype)
-    return jax.nn.relu(result) if relu else result
+    result = y.astype(jnp.float32) * gain + shift
+    if target().platform != "cpu":  # On a CPU, XLA would store the rounded values, and take another pass for the ReLU.
+        result = result.astype(y.dtype)
+    return (jax.nn.relu(result) if relu else result).astype(y.dtype)
 
 
 def _sums(*maps: Array) -> tuple[Array, ...]:

@@ -5,6 +5,7 @@ here by the names and settings that XLA uses within itself, which the bounds on 
 """
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,12 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def keep_out_of_cache() -> None:
-    """Must be traced into any program that calls oneDNN, as XLA reads stray memory if it tries to save such a call.
+def stop_saving_programs() -> None:
+    """Must precede compiling a program that calls oneDNN: XLA reads stray memory if it tries to save such a call.
 
-    JAX never saves a program that has a callback. This one is never run, as Ctrl-C within it would be an error.
+    JAX has no switch for one program, so this holds for the rest of the process. Programs already saved are still used.
     """
-    jax.lax.cond(False, lambda: jax.debug.callback(print), lambda: None)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf)
 
 
 def convolve(
