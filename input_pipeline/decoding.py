@@ -101,12 +101,18 @@ def orientation(image: Image.Image) -> int:
     """The EXIF orientation that is still to be applied."""
     if image.format == "TIFF":  # The decoders turn these themselves.
         return 1
+    value = exif_value(image, _TAG.Orientation)
+    return value if value in _UPRIGHT else 1
+
+
+def exif_value(image: Image.Image, tag: int, ifd: int | None = None) -> Any:
+    """None if it is missing or damaged, since viewers show a photo whatever its metadata."""
     try:
         # The base class's method: the PNG plugin's decodes every pixel, to look for EXIF after them.
-        value = Image.Image.getexif(image).get(_TAG.Orientation)
-    except DECODER_ERRORS:  # Viewers show a photo whose metadata is damaged, unturned.
-        return 1
-    return value if value in _UPRIGHT else 1
+        exif = Image.Image.getexif(image)
+        return (exif.get_ifd(ifd) if ifd else exif).get(tag)
+    except (*DECODER_ERRORS, IndexError, TypeError):
+        return None
 
 
 def identified(file: IO[bytes]) -> Image.Image:

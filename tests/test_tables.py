@@ -137,6 +137,24 @@ def test_a_model_with_no_calibration_gives_a_table(predict, tmp_path):
     assert [(row["presence"], row["confidence"], row["object"]) for row in rows()] == [("", "", "1"), ("", "", "2")]
 
 
+@pytest.mark.filterwarnings("ignore:::PIL.TiffImagePlugin")
+def test_a_damaged_exif_tag_costs_neither_the_photo_nor_its_time(predict):
+    exif = Image.Exif()
+    exif[274], exif[306] = 1, "2025:01:01 00:00:00"
+    save(CARD / "b.jpg", BIG, exif=exif.tobytes().replace(b"\x01\x12\0\x03", b"\x01\x12\0\x05"))
+    save(CARD / "c.jpg", BIG, exif=exif.tobytes().replace(b"\x01\x12\0\x03\0\0", b"\x01\x12\0\x03\0\x01"))
+    predict("card/b.jpg", "card/c.jpg")
+    assert [box_of(row) for row in rows()] == [BIG] * 2 and rows()[0]["time"] == "2025-01-01 00:00:00"
+
+
+def test_a_clip_beside_its_photo_keeps_its_name_and_is_no_photo(predict, model):
+    clip = shutil.copy(CARD / "clip.mp4", CARD / "a.MOV")
+    predict("card/a.png", clip, out="masks", every=5)
+    assert names("masks") == ["a.MOV/000000.png", "a.png"]
+    with pytest.raises(cod_jax.UserError, match="it is a clip"):
+        model.detect(clip)
+
+
 def test_names_stay_text(predict):
     given = [
         "=1+1.png",

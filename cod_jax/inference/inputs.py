@@ -1,7 +1,7 @@
 """Which files `cod predict` reads, and what it calls them. Nothing here needs JAX."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cod_jax.storage.receipts import receipt_of
 from input_pipeline.coco_files import FRAMES_MARK
 from input_pipeline.errors import UserError, log
-from input_pipeline.folders import counted, list_images, listed
+from input_pipeline.folders import counted, is_video_name, list_images, listed
 from input_pipeline.images import is_our_picture
 from input_pipeline.names import unique_names
 
@@ -30,10 +30,13 @@ class Input(NamedTuple):
 def find_inputs(inputs: Sequence[Path], root: Path) -> list[Input]:
     """Files of one name that come from different inputs have their pictures under the names of their folders."""
     choices: dict[str, tuple[str, str]] = {}
+    stems = Counter(given.parent / given.stem for given in set(inputs))
     for given in inputs:
         if not given.exists():
             raise UserError(f"{given} does not exist.", given)
-        files, folder = (_files_in(given), given) if given.is_dir() else ({given.stem: given}, given.parent)
+        # As in a folder, a clip never changes the key of the photo that a camera took with it.
+        own = given.name if is_video_name(given) and stems[given.parent / given.stem] > 1 else given.stem
+        files, folder = (_files_in(given), given) if given.is_dir() else ({own: given}, given.parent)
         if not files:
             raise UserError(f"{given} holds no images or clips.", given)
         folder_name = folder.resolve().name

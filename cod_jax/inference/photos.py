@@ -1,16 +1,19 @@
 """The photos that a caller hands to a model, and the memory that each will need."""
 
 import datetime
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from input_pipeline.arrays import as_array, detached, is_array, is_one_image
-from input_pipeline.decoding import header
+from input_pipeline.decoding import exif_value, header
 from input_pipeline.errors import UserError
+from input_pipeline.folders import is_video_name
+from input_pipeline.image_files import unreadable
 from input_pipeline.images import Photo, Source, note_frames, pixel_count, read_photo
 
 BYTES_PER_PIXEL = 16
@@ -23,6 +26,8 @@ def bytes_to_predict(image: Source) -> int:
 
 def read_first_frame(image: Source) -> Photo:
     """The photo, with a note if its file has further frames."""
+    if isinstance(image, str | os.PathLike) and is_video_name(image):
+        raise unreadable(image, "it is a clip, where a photo is needed. cod_jax.predict and cod predict take clips")
     photo = read_photo(image)
     note_frames(image, photo.frames)
     return photo
@@ -32,9 +37,8 @@ def taken_at(path: Path) -> str | None:
     """The time on the camera's clock, as "2024-05-01 06:30:00". None if the photo's EXIF has no valid one."""
     try:
         with header(path) as image:
-            exif = Image.Image.getexif(image)  # The PNG plugin's own method would decode every pixel.
-            tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-        text = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))
+            original = exif_value(image, ExifTags.Base.DateTimeOriginal, ExifTags.IFD.Exif)
+            text = str(original or exif_value(image, ExifTags.Base.DateTime))
         return str(datetime.datetime.strptime(text[:19].replace("-", ":").replace("/", ":"), "%Y:%m:%d %H:%M:%S"))
     except ValueError:
         return None
