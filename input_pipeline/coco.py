@@ -129,12 +129,12 @@ def _located(entries: list[Any], names: dict[str, str]) -> dict[str, list[Any]]:
             by_ending[tuple(parts[start:])].append((start, key))
     located: dict[str, list[Any]] = defaultdict(list)
     for entry in entries:
-        name = PureWindowsPath(entry["file_name"])
-        found = next(filter(None, map(by_ending.get, _endings(name))), [])
+        path = PureWindowsPath(entry["file_name"])
+        found = next(filter(None, map(by_ending.get, _endings(path))), [])
         whole = [key for start, key in found if start == 0 or len(found) == 1]
-        key = whole[0] if whole else name.as_posix().lstrip("/")
+        key = whole[0] if whole else path.as_posix().lstrip("/")
         if any(other["file_name"] != entry["file_name"] for other in located[key]):
-            key = name.as_posix().lstrip("/") + " "  # Another entry has that photo, so this one's is missing.
+            key = path.as_posix().lstrip("/") + " "  # Another entry has that photo, so this one's is missing.
         located[key].append(entry)
     return dict(sorted(located.items()))
 

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -130,7 +130,7 @@ class Shelf(Generic[T]):
                 yield item, self.read(item)
             else:
                 missing.append(item)
-        yield from ((item, record[()]) for item, record in self.make(iter(missing)))
+        yield from ((item, cast(np.void, record[()])) for item, record in self.make(iter(missing)))
 
     def write(self, item: T, record: np.ndarray) -> None:
         with writing_to(self._lease.root):

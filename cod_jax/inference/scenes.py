@@ -112,9 +112,10 @@ def work(job: Job, scene: Scene | Outcome, search: Search) -> Outcome:
         task.input.name,
         task.input.path,
         index,
-        _rounded(frame.seconds, 3) if frame else found and taken_at(task.input.path),
-        *photo.rgb.shape[1::-1],
-        found and _rounded(found.presence, 4),
+        _rounded(frame.seconds, 3) if frame else taken_at(task.input.path) if found else None,
+        photo.rgb.shape[1],
+        photo.rgb.shape[0],
+        _rounded(found.presence, 4) if found else None,
         tuple(map(_find, objects)),
         thumbnail(photo.rgb, found) if found and job.detail == THUMBNAIL else b"",
     )

@@ -21,8 +21,8 @@ def write_csv(path: Path, findings: Iterable[Finding], is_ascii: bool) -> None:
     with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
         file.write(",".join(COLUMNS) + "\r\n")
         for one in findings:
-            objects = [(number, *find[:6]) for number, find in enumerate(one.objects, 1)] or [(None,) * 7]
-            for row in objects:
+            objects: list[tuple[Any, ...]] = [(number, *find[:6]) for number, find in enumerate(one.objects, 1)]
+            for row in objects or [(None,) * 7]:
                 cells = (_text_cell(one.file), one.frame, one.time, one.presence, *row)
                 file.write(",".join("" if cell is None else str(cell) for cell in cells) + "\r\n")
 
