@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cod_jax.layers import Conv, global_mean, largest, record_attention
+from cod_jax.layers import Conv, channel_mean, global_mean, largest, record_attention
 
 REDUCTION = 8
 
@@ -18,8 +18,7 @@ class SpatialAttention(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        mean = x.mean(-1, keepdims=True, dtype=jnp.float32).astype(x.dtype)
-        summary = jnp.concatenate([mean, largest(x, -1)], -1)
+        summary = jnp.concatenate([channel_mean(x), largest(x, -1)], -1)
         return x * record_attention(self, nn.sigmoid(Conv(1, 7, name="conv")(summary)))
 
 

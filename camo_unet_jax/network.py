@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from camo_unet_jax.attention import CBAM, ChannelAttention, SelfAttention, SpatialAttention
-from cod_jax.layers import Conv, ConvNorm, max_pool_2x2, resize, resize_logits
+from cod_jax.layers import Conv, ConvNorm, join, max_pool_2x2, resize, resize_logits
 from cod_jax.predictions import Predictions
 from input_pipeline.settings import setting
 
@@ -52,7 +52,7 @@ class DecoderStage(nn.Module):
         if x.shape[-1] != features:  # A 1x1 projection commutes with upsampling, and is cheaper before it.
             x = Conv(features, name="projection")(x)
         x = resize(x, skip.shape[1:3]) + skip
-        x = ConvNorm(features, 3, name="first")(jnp.concatenate([x, skip], -1), train)
+        x = ConvNorm(features, 3, name="first")(join(x, skip), train)
         return ConvNorm(features, 3, name="second")(x, train)
 
 

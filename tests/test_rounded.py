@@ -9,7 +9,7 @@ import pytest
 from jax._src import compilation_cache
 
 from cod_jax import runtime, tuning
-from cod_jax.layers import ConvNorm, rounded
+from cod_jax.layers import ConvNorm, channel_mean, join, rounded
 from cod_jax.layers.convolution import convolve
 from cod_jax.layers.modules import FOLDED
 from cod_jax.layers.plain_convolution import plain_convolve
@@ -63,6 +63,7 @@ def assert_equals(layer, statement, *inputs):
         ((32, 7), (3, 3, 3, 4), 2, 2),
         ((7, 6), (1, 5, 3, 4), 1, 1),
         ((6, 9), (7, 7, 1, 2), 2, 1),
+        ((6, 9), (7, 7, 2, 1), 1, 1),
     ],
 )
 def test_convolution(size, kernel, stride, dilation):
@@ -72,6 +73,13 @@ def test_convolution(size, kernel, stride, dilation):
 
 def test_dense_layer():
     assert_equals(rounded.inner, jnp.inner, signs(2, 9, 24), signs(16, 24))
+
+
+def test_join_and_channel_mean():
+    def statement(*maps):
+        return jnp.concatenate(maps, -1).mean(-1, keepdims=True)
+
+    assert_equals(lambda *maps: channel_mean(join(*maps)), statement, signs(2, 3, 4, 5), signs(2, 3, 4, 3))
 
 
 def test_bias_and_relu_within_the_convolution():

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cod_jax.layers import ConvNorm, max_pool_3x3, residual_relu
+from cod_jax.layers import ConvNorm, join, max_pool_3x3, residual_relu
 from cod_jax.layers.target import target
 
 RES2NET_SPLITS = 4
@@ -53,7 +53,7 @@ class Res2NetBlock(_Block):
                 split = split + outputs[-1]
             outputs.append(ConvNorm(width, 3, self.stride, name=f"split{i}")(split, train))
         outputs.append(_branch_pool(last, self.stride) if opens_stage else last)
-        y = ConvNorm(4 * self.planes, relu=False, name="conv3")(jnp.concatenate(outputs, -1), train)
+        y = ConvNorm(4 * self.planes, relu=False, name="conv3")(join(*outputs), train)
         return self.add_shortcut(_shortcut_pool(x) if self.stride > 1 else x, y, 1, train)
 
 

@@ -17,7 +17,7 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
     """(N, H, W, C) with an odd-sized (kh, kw, C, F) kernel -> (N, ceil(H / stride), ceil(W / stride), F)."""
     if target().platform == "plain":
         return plain_convolve(x, kernel, stride, dilation)
-    if is_rounded(x, kernel.shape[-1]):
+    if is_rounded(x, kernel.shape):
         return rounded.convolve(x, kernel, stride, dilation).astype(x.dtype)
     if kernel.shape[:2] == (1, 1) and (target().platform == "cpu" or x.shape[1:3] == (1, 1) or kernel.shape[-1] == 1):
         x = x[:, ::stride, ::stride]
@@ -29,9 +29,15 @@ def convolve(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Arr
     return plain_convolve(aligned(x, 3), aligned(kernel, 2), stride, dilation)
 
 
-def is_rounded(x: Array, features: int) -> bool:
-    """Whether this convolution takes a CPU's bfloat16 products. Logits and pooled maps are little work, and do not."""
-    return target().rounds_convolutions and features > 1 and x.shape[1:3] != (1, 1)
+def is_rounded(x: Array, kernel_shape: tuple[int, ...]) -> bool:
+    """Whether this convolution takes a CPU's bfloat16 products. Heads and pooled maps are little work, and do not."""
+    is_head = kernel_shape[:2] == (1, 1) and kernel_shape[-1] == 1
+    return target().rounds_convolutions and not is_head and x.shape[1:3] != (1, 1)
+
+
+def join(*maps: Array) -> Array:
+    """The maps' channels side by side, as the input of a convolution."""
+    return rounded.join(*maps) if target().rounds_convolutions else jnp.concatenate(maps, -1)
 
 
 def aligned(x: Array, *axes: int) -> Array:

@@ -104,7 +104,7 @@ class ConvNorm(nn.Module):
         # One value per channel has no variance, so a pooled batch of one uses the running statistics.
         if not train or math.prod(x.shape[:3]) == 1:
             kernel, bias = folded(self, lambda: self._fold(channels, x))
-            if is_rounded(x, self.features):
+            if is_rounded(x, kernel.shape):
                 return rounded.convolve_and_add(x, kernel, bias, self.stride, self.dilation, self.relu).astype(x.dtype)
             y = convolve(x, kernel, self.stride, self.dilation) + bias
             return (nn.relu(y) if self.relu else y)[..., : self.features]
@@ -112,7 +112,7 @@ class ConvNorm(nn.Module):
         kernel, scale, bias = aligned(kernel, 2, 3), aligned(scale, 0), aligned(bias, 0)
         if not self.relu and widening.pays(x, kernel, self.stride):
             results = widening.convolve_and_normalise(x, kernel, scale, bias)
-        elif is_rounded(x, self.features):
+        elif is_rounded(x, kernel.shape):
             y, *statistics = batch_norm(rounded.convolve(x, kernel, self.stride, self.dilation), scale, bias, self.relu)
             results = y.astype(x.dtype), statistics[0], statistics[1]
         else:
@@ -139,5 +139,5 @@ class ConvNorm(nn.Module):
     def _fold(self, channels: int, x: Array) -> tuple[Array, Array]:
         kernel, scale, bias, mean, variance = self._weights(channels)
         gain, shift = gain_and_shift(mean.value, variance.value, scale, bias)
-        dtype = jnp.bfloat16 if is_rounded(x, self.features) else x.dtype
+        dtype = jnp.bfloat16 if is_rounded(x, kernel.shape) else x.dtype
         return aligned(kernel * gain, 2, 3).astype(dtype), aligned(shift, 0).astype(x.dtype)

@@ -32,6 +32,13 @@ def adaptive_mean(x: Array, bins: int) -> Array:
     return pooled.astype(x.dtype)
 
 
+def channel_mean(x: Array) -> Array:
+    """(N, H, W, C) -> (N, H, W, 1)."""
+    if target().rounds_convolutions:  # Such short sums are quicker as a product.
+        return x @ jnp.full((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)
+    return x.mean(-1, keepdims=True, dtype=jnp.float32).astype(x.dtype)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def largest(x: Array, axis: int) -> Array:
     """The maximum along an axis, which is kept.

@@ -48,6 +48,15 @@ def _inner_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Arr
 inner.defvjp(_inner_forward, _inner_backward)
 
 
+@jax.custom_jvp
+def join(*maps: Array) -> Array:
+    """The maps' channels side by side, rounded before they are copied."""
+    return _values(jnp.concatenate([_bits(_rounded(x)) for x in maps], -1)).astype(maps[0].dtype)
+
+
+join.defjvp(lambda maps, tangents: (join(*maps), jnp.concatenate(tangents, -1)))
+
+
 def _window(kernel: Array, stride: int, dilation: int) -> tuple[list[tuple[int, int]], list[int], list[int]]:
     """Each axis's padding, stride and dilation."""
     return [(dilation * (size // 2),) * 2 for size in kernel.shape[:2]], [stride] * 2, [dilation] * 2
