@@ -34,8 +34,10 @@ from tests.datasets import write_dataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SYNOPSIS = re.compile(r"\[--|\.\.\.|\$")
-NEEDS_MORE = re.compile(r"distributed\.|my_pets|runs/ablation")  # A cluster, someone's dataset, or hours.
+# A cluster, someone's dataset, or a sweep and what it makes.
+NEEDS_MORE = re.compile(r"distributed\.|my_pets|runs/(ablation|idea|rehearsal)|maps/ours")
 
 
 @functools.cache
@@ -60,7 +62,7 @@ def desk(tiny_run, unrendered, tmp_path, monkeypatch):
         check(config)
         return small_costs()
 
-    for seed, name in enumerate(["TrainDataset", "TestDataset/CAMO", "MyPhotos"], start=10):
+    for seed, name in enumerate(["TrainDataset", "TestDataset/CAMO", "MyPhotos", "MyTest"], start=10):
         for parent in (tmp_path, tmp_path / "data"):
             write_dataset(parent / name, [scene(seed, index) for index in range(2)])
     camo = tmp_path / "TestDataset" / "CAMO"
@@ -96,11 +98,13 @@ def run_command(line):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, desk):
     names = {}  # As in a notebook, an example may use what an earlier one defined.
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+    for language, block in BLOCK.findall(page.read_text()):
         if language == "python" and "onnxruntime" in block:
             if not importlib.util.find_spec("jax2onnx"):
                 continue
             run_command("cod export --model=runs/quickstart --out=my-model --stablehlo --onnx")
+        if named := re.match(r"# (\w+\.py)\n", block):
+            Path(named[1]).write_text(block)
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
             continue
@@ -109,7 +113,14 @@ def test_a_pages_examples_run(page, desk):
                 run_command(line)
 
 
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
