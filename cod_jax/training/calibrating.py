@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cod_jax.console import track
-from cod_jax.inference.confidence import UserError, object_evidence, photo_evidence
+from cod_jax.inference.confidence import object_evidence, photo_evidence
 from cod_jax.inference.loading import load
 from cod_jax.inference.model import Model
 from cod_jax.inference.regions import regions
