@@ -66,12 +66,11 @@ def _glibc() -> Any:
 
 
 def keep_freed_memory(despite_huge_pages: bool = False) -> None:
-    """Has glibc reuse large blocks, and not map and zero each step's anew.
+    """Has glibc reuse large blocks, and not map and zero each step's anew. With huge pages, training gains little.
 
-    With huge pages, only a step as quick as one in bfloat16 gains. Blocks of 2 GiB or more still go back to the
-    system: kept, they fragment the heap to a multiple of their size.
+    Blocks of 2 GiB or more still go back to the system: kept, they fragment the heap to a multiple of their size.
     """
-    gains = despite_huge_pages or has_bfloat16_products() or HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", "")
+    gains = despite_huge_pages or HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", "")
     if uses("allocator") and gains and (libc := _glibc()):
         libc.mallopt(_M_ARENA_MAX, 1)  # glibc ignores this one if many threads have already run.
         libc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -63,7 +63,7 @@ def prepare(case: Case, tuned: bool, gpu: bool) -> Callable[[], Workload]:
     if tuned and not gpu:
         from cod_jax.tuning import keep_freed_memory
 
-        keep_freed_memory()
+        keep_freed_memory(despite_huge_pages=True)
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     device, bfloat16 = "cuda" if gpu else "cpu", tuned and (gpu or torch.cpu._is_avx512_bf16_supported())
