@@ -288,9 +288,14 @@ def test_a_dense_layers_rounded_products_keep_a_float32_sum_and_its_adapter(adap
     module, x = Linear(5, adapter_rank), noise(3, 64)
     variables = jax.tree.map(lambda leaf: noise(*leaf.shape, seed=1), module.init(jax.random.key(0), x))
     weights = variables["params"]
-    kernel = weights["kernel"] + ((weights["adapter_down"] @ weights["adapter_up"]).T if adapter_rank else 0)
-    expected = x.astype(jnp.bfloat16).astype(float) @ kernel.astype(jnp.bfloat16).astype(float).T + weights["bias"]
+    adapter = (weights["adapter_down"] @ weights["adapter_up"]).T if adapter_rank else np.zeros((5, 64))
+    kernel = weights["kernel"] + adapter
+
+    def rounded(kernel):
+        return x.astype(jnp.bfloat16).astype(float) @ kernel.astype(jnp.bfloat16).astype(float).T + weights["bias"]
+
     folded = runtime.jit(lambda: module.apply(variables, x, mutable=[FOLDED])[1], np.float32, rounded=True)()
-    for given in (variables, folded):
+    # Until it is folded, the adapter stays apart, so that rounding cannot swallow its small steps in training.
+    for given, expected in ((variables, rounded(weights["kernel"]) + x @ adapter.T), (folded, rounded(kernel))):
         assert_close(runtime.jit(module.apply, np.float32, rounded=True)(given, x), expected)
     assert_close(runtime.jit(module.apply, np.float32)(variables, x), x @ kernel.T + weights["bias"])
