@@ -58,7 +58,10 @@ def progress_bar() -> Iterator[Progress]:
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Yields `items` under a progress bar."""
     with progress_bar() as bar:
-        yield from bar.track(items, total=total, description=description)
+        task = bar.add_task(description, total=total)
+        for item in items:  # Rich's own `track` does not count under a bar that is not shown.
+            yield item
+            bar.advance(task)
 
 
 def _is_watched() -> bool:

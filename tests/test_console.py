@@ -26,6 +26,8 @@ def wait_for(line, caplog):
 def test_the_innermost_phase_is_logged_while_one_call_lasts(caplog):
     with console.phase("Exporting"):
         for item in console.track(range(1200), "Computing features", 1200):
+            if item == 0:
+                time.sleep(0.2)  # Under a bar that is not shown, rich would stop counting by then.
             if item == 1100:
                 wait_for("Computing features: 1,100 of 1,200", caplog)
                 with console.phase("Compiling"):

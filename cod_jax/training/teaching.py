@@ -44,7 +44,7 @@ def add_lessons(config: ConfigDict, examples: Sequence[Example]) -> None:
     record = np.dtype([("mask", np.uint8, store.preprocessing.shape[:2])])
 
     def answer(variables: Any, image: jax.Array, levels: list[jax.Array]) -> jax.Array:
-        cached = {"features": [level[None] for level in levels]} if levels else {}
+        cached: dict[str, Any] = {"features": [level[None] for level in levels]} if levels else {}
         predictions: Any = teacher.network.apply(variables, image[None], False, **cached)
         return predictions.mask[0]
 
