@@ -12,13 +12,11 @@ def get_config() -> ConfigDict:
     config.loss.edge_weight = 1.0
     config.optimizer.update(kind="muon", learning_rate=3e-3, schedule="cosine", warmup_steps=50, weight_decay=0.05)
     config.optimizer.backbone_rate = 1e-5  # In case it is unfrozen.
-    config.augment.flip = (
-        False  # The extra view of each photo is mirrored, and a flip of every view would double the cache.
-    )
-    config.data.update(val=0.08, views=1, negatives=0.2, edge_width=5)
+    config.augment.flip = False  # Most further views are mirrored, and a flip of each would double the cache.
+    config.data.update(val=0.08, views=3, negatives=0.3, edge_width=5)
     config.update(search="auto", calibrate=True)
     config.image_size = 448
     config.batch_size = 8
-    config.epochs = 6
+    config.epochs = 4
     config.checkpoint_every = 200
     return config

@@ -53,6 +53,14 @@ def test_a_large_object_and_an_empty_photo_take_one_look_and_give_its_answer():
         np.testing.assert_array_equal(auto.probability(), search("once")(photo).probability())
 
 
+def test_a_large_object_with_a_vague_outline_is_seen_once_more_in_a_mirror():
+    photo, shown = np.zeros((200, 200, 3), np.uint8), []
+    photo[20:180] = np.linspace(90, 255, 200)[:, None]
+    auto = search("auto", shown=shown)(photo)
+    assert auto.looks == 2 and shown[1][32, 0, 0] > shown[1][32, -1, 0]
+    np.testing.assert_allclose(auto.probability()[40:160], search("once")(photo).probability()[40:160], atol=0.03)
+
+
 @pytest.mark.parametrize(
     ("shape", "spots"),
     [
@@ -122,8 +130,10 @@ def test_a_detection_is_in_the_photos_pixels_and_has_no_confidence_without_calib
     assert (plain.presence, found.confidence, even.presence, even.objects[0].confidence) == (None, None, 0.5, 0.5)
 
 
-@pytest.mark.parametrize(("mode", "odds", "peak"), [("auto", -1, 0.269), ("auto", 1, 1), ("once", -1, 1)])
-def test_a_search_fades_a_photo_whose_every_object_is_more_likely_false(mode, odds, peak):
+@pytest.mark.parametrize(
+    ("mode", "odds", "peak"), [("auto", -1, 0.224), ("auto", 0.2, 0.458), ("auto", 1, 1), ("once", -1, 1)]
+)
+def test_a_search_fades_a_photo_whose_every_object_is_doubtful(mode, odds, peak):
     calibrated = dataclasses.replace(search(mode), calibration=Calibration(-1.0, 2.0, (0, 0, 0), (odds, 0, 0), 0))
     photo = photo_with((200, 200), (50, 90, 50, 90))
     output = calibrated(photo)

@@ -9,9 +9,16 @@ from cod_jax.inference.regions import Region, regions
 from cod_jax.storage.calibration import Calibration
 from input_pipeline.views import part
 
+DOUBTFUL = 0.6
+"""On validation data, no photo's best object was less sure than this, and most in empty scenes were."""
 _FIRM = 2.0
 NO_EVIDENCE = (1.0, 0.0, 0.0)
 """That of an object whose logits only just reach 0."""
+
+
+def firmness(logits: np.ndarray) -> float:
+    """Of the pixels that a map may mark, the share that it surely marks."""
+    return np.count_nonzero(logits > _FIRM) / max(np.count_nonzero(logits > -_FIRM), 1)
 
 
 def object_evidence(logits: np.ndarray, region: Region) -> np.ndarray:
@@ -30,10 +37,10 @@ def photo_evidence(logits: np.ndarray, found: list[Region]) -> np.ndarray:
 
 
 def faded_if_doubtful(output: Output, calibration: Calibration) -> Output:
-    """If every object is more likely false than true, the probabilities are scaled by the best one's confidence."""
+    """If every object is doubtful, the probabilities are scaled to below 0.5, and the further the greater the doubt."""
     sketch = output.sketch()
     best = max((logistic(calibration.confidence, object_evidence(sketch, one)) for one in regions(sketch)), default=1)
-    return output if best >= 0.5 else dataclasses.replace(output, trust=best)
+    return output if best >= DOUBTFUL else dataclasses.replace(output, trust=0.5 * best / DOUBTFUL)
 
 
 def logistic(weights: tuple[float, ...], evidence: np.ndarray | tuple[float, ...]) -> float:

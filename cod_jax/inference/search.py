@@ -7,15 +7,17 @@ import numpy as np
 
 from cod_jax.inference import boxes
 from cod_jax.inference.batching import Logits
-from cod_jax.inference.confidence import faded_if_doubtful
+from cod_jax.inference.confidence import faded_if_doubtful, firmness
 from cod_jax.inference.output import Output, Patch, resized
 from cod_jax.storage.calibration import Calibration
 from input_pipeline.preprocessing import Preprocessing
 from input_pipeline.views import Box, part, rescaled
 
-CLOSER_WEIGHT = 0.7
-LARGEST_CLOSER_LOOK = 0.6
-"""A box with more of the photo than this shows too little that is new."""
+LARGE = 0.6
+"""A box with more of the photo than this shows little that is new, so its look counts no more than the first."""
+CLOSER_WEIGHT, LARGE_WEIGHT = 0.7, 0.5
+SETTLED = 0.88
+"""If the first look is this firm, a large box gets no look of its own."""
 PLAIN_TO_SEE = 0.02
 """`auto` takes no tiles of a photo in which the first look marks this share, unless it is a panorama."""
 PANORAMA = 2.5
@@ -72,10 +74,13 @@ class Search:
             np.maximum(under, resized(logits["mask"], under.shape), out=under)
         most = _EFFORTS[self.mode].candidates[bool(tiles)]
         candidates = boxes.around_candidates(sketch, photo.shape, self.preprocessing.shape, most)
-        small = [box for box in candidates if boxes.share_of(box, photo.shape) <= LARGEST_CLOSER_LOOK]
-        closer = dict(zip(small, self.look([part(photo, box) for box in small]), strict=True))
-        patches = (_patch(box, whole, sketch, closer.get(box)) for box in (candidates if tiles else small))
-        return dataclasses.replace(whole, patches=tuple(patches), looks=1 + len(tiles) + len(small))
+        is_settled = firmness(sketch) > SETTLED
+        chosen = [box for box in candidates if not (is_settled and boxes.share_of(box, photo.shape) > LARGE)]
+        # A network errs differently on a mirror image, so that tells more than the same side again.
+        mirrored = self.look([part(photo, box)[:, ::-1] for box in chosen])
+        closer = dict(zip(chosen, map(_mirrored, mirrored), strict=True))
+        patches = (_patch(box, whole, sketch, closer.get(box)) for box in (candidates if tiles else chosen))
+        return dataclasses.replace(whole, patches=tuple(patches), looks=1 + len(tiles) + len(chosen))
 
     def look(self, views: Sequence[np.ndarray]) -> list[Logits]:
         """One look at each view, which is the photo or a part of it. The logits cover the view, with no padding."""
@@ -109,12 +114,14 @@ def _patch(box: Box, whole: Output, sketch: np.ndarray, closer: Logits | None) -
     known = {name: part(values, rescaled(box, whole.image_shape, values.shape)) for name, values in maps.items()}
     if closer is None:
         return Patch(box, known)
-    mixed = {
-        name: CLOSER_WEIGHT * values + (1 - CLOSER_WEIGHT) * resized(known[name], values.shape)
-        for name, values in closer.items()
-    }
+    weight = LARGE_WEIGHT if boxes.share_of(box, whole.image_shape) > LARGE else CLOSER_WEIGHT
+    mixed = {name: weight * x + (1 - weight) * resized(known[name], x.shape) for name, x in closer.items()}
     return Patch(box, mixed)
 
 
+def _mirrored(logits: Logits) -> Logits:
+    return {name: values[:, ::-1] for name, values in logits.items()}
+
+
 def _averaged(plain: Logits, mirrored: Logits) -> Logits:
-    return {name: (values + mirrored[name][:, ::-1]) / 2 for name, values in plain.items()}
+    return {name: (plain[name] + values) / 2 for name, values in _mirrored(mirrored).items()}
