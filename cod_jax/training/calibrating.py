@@ -56,6 +56,7 @@ def calibrate(run: RunFolder, photos: Sequence[Photo], config: ConfigDict) -> No
     # Weights that training did not better keep their own calibration, which a few new photos would only make worse.
     if model.saved.training["step"] == 0 and inherited:
         _save(run, model, inherited)
+        log.info("The starting model's calibration is kept too.")
         return
     photos = sorted(photos, key=lambda photo: photo.photo_id)[:MOST_PHOTOS]
 
@@ -77,14 +78,14 @@ def calibrate(run: RunFolder, photos: Sequence[Photo], config: ConfigDict) -> No
         searched = model.map(samples_of, share, Photo.bytes_to_load)
         found = list(itertools.chain(*track(searched, "Calibrating", len(share))))
     samples = list(itertools.chain(*distributed.gather(found)))
-    _save(run, model, fit(samples, len(photos), inherited))
+    _save(run, model, fitted := fit(samples, len(photos), inherited))
+    log.info("Calibrated on %d validation photos: bias %g, gain %g.", fitted.photos, fitted.bias, fitted.gain)
 
 
 def _save(run: RunFolder, model: Model, fitted: Calibration) -> None:
     with distributed.failing_together():
         if distributed.is_primary():
             write_calibration(run, model.saved.weights_digest, fitted)
-            log.info("Calibrated on %d validation photos: bias %g, gain %g.", fitted.photos, fitted.bias, fitted.gain)
 
 
 def fit(samples: Sequence[Sample], photos: int, inherited: Calibration | None = None) -> Calibration:
