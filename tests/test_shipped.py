@@ -1,4 +1,4 @@
-"""The model that comes with the package. Those tests that run it download its backbone, and skip if they cannot."""
+"""The models that come with the package. Tests that run one download its backbone, and skip if they cannot."""
 
 import subprocess
 import sys
@@ -16,11 +16,12 @@ from cod_jax.cli import main
 from cod_jax.config import DATASET_FIELDS, flat_fields, from_saved, resolved
 from cod_jax.inference.export import write_export
 from cod_jax.storage.export_folder import EXPORT_RECORD, EXPORT_WEIGHTS
-from cod_jax.storage.saved_model import SHIPPED_FOLDER, read_model
+from cod_jax.storage.saved_model import FAST, SHIPPED_FOLDER, read_config, read_model
 from cod_jax.training.learner import Learner
 from cod_jax.training.weights import new_start
 from cod_jax.weight_files import read_weights, write_weights
 from input_pipeline.storage import read_json
+from tests.untrained import write_untrained
 
 RECORD = read_json(SHIPPED_FOLDER / EXPORT_RECORD)
 
@@ -36,16 +37,29 @@ def shipped():
     return read_model(None)
 
 
-def test_it_was_trained_to_the_end_by_its_preset():
-    saved = flat_fields(from_saved(RECORD["config"]))
-    preset = flat_fields(resolved(cod_jax.load_config("me2f_dinov2")))
-    assert saved == preset | dict.fromkeys(DATASET_FIELDS, "")
-    assert RECORD["training"]["step"] * preset["batch_size"] >= preset["epochs"] * RECORD["training"]["training_images"]
+@pytest.mark.parametrize(("folder", "name"), [(SHIPPED_FOLDER, "me2f_dinov2"), (SHIPPED_FOLDER / FAST, "fast")])
+def test_each_was_trained_by_its_preset_and_only_that_part_ships(folder, name):
+    record, preset = read_json(folder / EXPORT_RECORD), flat_fields(resolved(cod_jax.load_config(name)))
+    assert flat_fields(from_saved(record["config"])) == preset | dict.fromkeys(DATASET_FIELDS, "")
+    training = record["training"]
+    assert training["step"] * preset["batch_size"] >= preset["epochs"] * training["training_images"]
+    assert (folder / EXPORT_WEIGHTS).stat().st_size < 5e6 and record["calibration"]
+    assert not any("backbone" in name for name in read_weights(folder / EXPORT_WEIGHTS))
 
 
-def test_only_the_trained_part_ships():
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.iterdir()) < 10e6
-    assert not any("backbone" in name for name in read_weights(SHIPPED_FOLDER / EXPORT_WEIGHTS))
+def test_fine_tuning_takes_the_network_of_the_fast_model():
+    tuned, fast = resolved(cod_jax.load_config("finetune", {"init_from": FAST})), read_config(FAST)
+    assert (tuned.image_size, tuned.search, tuned.teacher) == (fast.image_size, "once", "")
+    trained = trees.flatten(Learner(tuned).split(Learner(tuned).shapes)[0])
+    assert not trees.misfits(read_weights(SHIPPED_FOLDER / FAST / EXPORT_WEIGHTS), trained)
+
+
+def test_a_model_of_ones_own_called_fast_is_not_hidden(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / FAST).mkdir()
+    assert read_config(FAST).model.backbone == "dinov2_small"
+    write_untrained(tmp_path / FAST)
+    assert read_config(FAST).model.name == "small"
 
 
 def test_it_is_the_default_and_finds_a_person(shipped, tmp_path, monkeypatch):

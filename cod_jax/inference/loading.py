@@ -24,7 +24,8 @@ def load(
     """A model, ready to predict. No code is run from its folder.
 
     Args:
-        model: A run folder, or an export's folder or hub name. None or "shipped" is the package's own model.
+        model: A run folder, or an export's folder or hub name. None or "shipped" is the package's own model,
+            and "fast" is its quicker one.
         checkpoint: Within a run: "best" on validation data (the last, if there was none), "last", or a step.
         backbone: A local copy of the backbone's weights, for an export that takes them from the hub.
         dtype: "auto" is bfloat16 on TPUs and on GPUs of compute capability 8 or more, and float32 elsewhere, with
