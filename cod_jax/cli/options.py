@@ -17,7 +17,7 @@ def positive(text: str) -> int:
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", metavar="RUN", help="a run folder, or an export's folder or hub name (default: the shipped model)"
+        "--model", metavar="RUN", help="fast, a run folder, or an export's folder or hub name (default: shipped)"
     )
     parser.add_argument(
         "--checkpoint", default="best", metavar="best|last|STEP", help="which of a run's checkpoints (default: best)"

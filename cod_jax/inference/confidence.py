@@ -18,7 +18,7 @@ NO_EVIDENCE = (1.0, 0.0, 0.0)
 
 def firmness(logits: np.ndarray) -> float:
     """Of the pixels that a map may mark, the share that it surely marks."""
-    return np.count_nonzero(logits > _FIRM) / max(np.count_nonzero(logits > -_FIRM), 1)
+    return int(np.count_nonzero(logits > _FIRM)) / max(int(np.count_nonzero(logits > -_FIRM)), 1)
 
 
 def object_evidence(logits: np.ndarray, region: Region) -> np.ndarray:
