@@ -175,3 +175,13 @@ def test_a_list_is_overridden_in_the_form_that_its_error_shows(kind):
     with pytest.raises(UserError, match=r"like \[3, 3\]"):
         override(config, {"model.sizes": "5"})
     assert override(config, {"model.sizes": "[5, 7]"}).model.sizes == kind([5, 7])
+
+
+def test_get_config_receives_a_field_as_its_own_type(tmp_path):
+    (launch := tmp_path / "launch.py").write_text(
+        "from cod_jax import load_config\n"
+        "def get_config(remat=True, batch_size=4):\n"
+        "    return load_config('quickstart', {'accumulate': 1 if remat else 2, 'log_every': 2 * batch_size})\n"
+    )
+    config = load_config(launch, {"remat": "false", "batch_size": "6"})
+    assert (config.remat, config.accumulate, config.batch_size, config.log_every) == (False, 2, 6, 12)

@@ -77,15 +77,23 @@ def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     Those that `get_config` names as parameters are given to it too, so that other fields can follow from them.
     """
     get_config, overrides = launch_file(name)["get_config"], overrides or {}
+    config = _called(get_config, name)
+    if wanted := inspect.signature(get_config).parameters.keys() & overrides.keys():
+        # The first call has told the fields' types, so that "false" from a command line arrives as False.
+        typed = override(config, {field: overrides[field] for field in wanted})
+        config = _called(get_config, name, **{field: typed[field] for field in wanted})
+    return override(config, overrides)
+
+
+def _called(get_config: Callable[..., Any], name: str | os.PathLike[str], /, **fields: Any) -> ConfigDict:
     try:
         with _importing_beside(_locate(name)):
-            wanted = inspect.signature(get_config).parameters.keys() & overrides.keys()
-            config = get_config(**{field: overrides[field] for field in wanted})
+            config = get_config(**fields)
     except (AttributeError, KeyError, TypeError) as error:  # How a ConfigDict refuses a name or a type.
         raise UserError(f"{name}: {' '.join(str(error).split())}", name) from error
     if not isinstance(config, ConfigDict) or "model" not in config:
         raise UserError(f"get_config() in {name} must return a config that starts from default_config(MODEL).", name)
-    return override(config.lock(), overrides)
+    return config.lock()
 
 
 def use_code(file: str | os.PathLike[str] | None) -> None:
