@@ -46,7 +46,7 @@ def compute_dtype(name: str = "auto") -> Any:
 
 
 def rounds_products(name: str) -> bool:
-    """Whether a network that is not being trained takes bfloat16 products, under the dtype of this name."""
+    """Whether dense layers take bfloat16 products, under the dtype of this name."""
     return name == "auto" and target().platform == "cpu" and tuning.has_bfloat16_products()
 
 

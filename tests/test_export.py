@@ -74,10 +74,11 @@ def tiny(tmp_path_factory, monkeypatch):
 def test_an_export_holds_the_runs_weights_and_none_of_its_paths(tiny_run, tmp_path):
     saved = read_model(tiny_run)
     saved.config.model.pretrained = "weights/resnet.pth"
+    saved.config.teacher = "clients/acme/run"
     saved.config.init_from = saved.config.data.train = str(tmp_path)
     write_export(saved, tmp_path / "out")
     record = (tmp_path / "out" / "model.json").read_text()
-    assert str(tmp_path) not in record and "resnet.pth" not in record
+    assert str(tmp_path) not in record and "resnet.pth" not in record and "acme" not in record
     reread = read_model(tmp_path / "out")
     jax.tree.map(np.testing.assert_array_equal, reread.variables, saved.variables)
     assert reread.training == saved.training

@@ -19,7 +19,7 @@ from cod_jax.inference.model import Model
 from cod_jax.spec import find_spec
 from cod_jax.storage.export_folder import EXPORT_WEIGHTS, ExportFolder, write_export_files
 from cod_jax.storage.identity import digest, is_local_path
-from cod_jax.storage.saved_model import Location, SavedModel, read_model
+from cod_jax.storage.saved_model import FAST, SHIPPED, Location, SavedModel, read_model
 from input_pipeline.errors import UserError, log
 from input_pipeline.paths import writable_path
 
@@ -102,6 +102,8 @@ def _shareable_fields(config: ConfigDict) -> dict[str, Any]:
     """An export is for sharing, so it does not say where its author keeps things."""
     fields = flat_fields(config)
     private = [*DATASET_FIELDS, "init_from", "distributed.coordinator"]
+    if fields["teacher"] not in (SHIPPED, FAST):
+        private.append("teacher")
     if fields.get("model.pretrained") and not is_hub_name(fields["model.pretrained"]):
         private.append("model.pretrained")
     # Another package's model may have path fields of any name.

@@ -29,7 +29,7 @@ def load(
         checkpoint: Within a run: "best" on validation data (the last, if there was none), "last", or a step.
         backbone: A local copy of the backbone's weights, for an export that takes them from the hub.
         dtype: "auto" is bfloat16 on TPUs and on GPUs of compute capability 8 or more, and float32 elsewhere, with
-            bfloat16 products in dense layers on a CPU that has them. "int8" makes those products int8, which is
+            bfloat16 products on a CPU that has them. "int8" makes those of dense layers int8, which is
             faster and less exact. "auto" does so for the package's own models, whose scores are known to hold.
         size: The network's input, as one side or (height, width), in place of the size that it was trained at.
         search: "once", "auto" or "thorough", in place of the choice that was saved with the model.
