@@ -19,10 +19,13 @@ import pytest
 
 import cod_jax
 from cod_jax import cli
+from cod_jax.backbones import BACKBONES
 from cod_jax.config import parse_overrides, resolved
 from cod_jax.inference.export import write_export
+from cod_jax.losses import LOSSES
 from cod_jax.metrics import ScoreSheet
 from cod_jax.report import costs
+from cod_jax.spec import MODELS
 from cod_jax.storage import saved_model
 from cod_jax.training import dry_run, launch
 from cod_jax.training.splits import TrainingData
@@ -76,6 +79,8 @@ def desk(tiny_run, unrendered, tmp_path, monkeypatch):
     write_export(saved_model.read_model(tiny_run), tmp_path / ".shipped")
     monkeypatch.setattr(saved_model, "SHIPPED_FOLDER", tmp_path / ".shipped")
     plugin.install(tmp_path, monkeypatch)
+    for registry in (MODELS, BACKBONES, LOSSES):  # What a page's launch file defines must not outlive its test.
+        monkeypatch.setitem(vars(registry), "_supplied", dict(registry._supplied))
     monkeypatch.setattr(launch, "train", train)
     monkeypatch.setattr(dry_run, "dry_run", rehearse)
     monkeypatch.setattr(dry_run, "TIMING_SECONDS", 0.01)

@@ -65,7 +65,8 @@ def test_a_run_explains_itself(tiny_run):
 def test_the_output_holds_only_our_lines(tiny_run):
     lines = tiny_run.with_suffix(".log").read_text().splitlines()
     ours = ("Caching", "Training", "Validation", "Epoch", "Step", "synthetic", "Example", "The run is in", "  ")
-    assert [line for line in lines if line and not line.startswith(ours)] == []
+    progress = (" so far.", " left.")  # These come only if the machine is slow.
+    assert [line for line in lines if line and not line.startswith(ours) and not line.endswith(progress)] == []
     assert any("To try next" in line for line in lines) and any("weighted F" in line for line in lines)
 
 
