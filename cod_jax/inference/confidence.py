@@ -16,9 +16,9 @@ NO_EVIDENCE = (1.0, 0.0, 0.0)
 """That of an object whose logits only just reach 0."""
 
 
-def firmness(logits: np.ndarray) -> float:
-    """Of the pixels that a map may mark, the share that it surely marks."""
-    return int(np.count_nonzero(logits > _FIRM)) / max(int(np.count_nonzero(logits > -_FIRM)), 1)
+def firmness(own: np.ndarray, around: np.ndarray) -> float:
+    """How many of the `own` logits are surely marked, as a share of those `around` them that may be."""
+    return int(np.count_nonzero(own > _FIRM)) / max(int(np.count_nonzero(around > -_FIRM)), 1)
 
 
 def object_evidence(logits: np.ndarray, region: Region) -> np.ndarray:
@@ -27,8 +27,7 @@ def object_evidence(logits: np.ndarray, region: Region) -> np.ndarray:
     Probabilities saturate, so a false find's mean is as high as a true one's. Its logits are lower, and less steep.
     """
     own = region.of(logits)
-    firmness = np.count_nonzero(own > _FIRM) / np.count_nonzero(part(logits, region.box) > -_FIRM)
-    return np.array([1, np.log1p(own.mean()), firmness])
+    return np.array([1, np.log1p(own.mean()), firmness(own, part(logits, region.box))])
 
 
 def photo_evidence(logits: np.ndarray, found: list[Region]) -> np.ndarray:

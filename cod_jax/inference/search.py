@@ -74,7 +74,7 @@ class Search:
             np.maximum(under, resized(logits["mask"], under.shape), out=under)
         most = _EFFORTS[self.mode].candidates[bool(tiles)]
         candidates = boxes.around_candidates(sketch, photo.shape, self.preprocessing.shape, most)
-        is_settled = firmness(sketch) > SETTLED
+        is_settled = firmness(sketch, sketch) > SETTLED
         chosen = [box for box in candidates if not (is_settled and boxes.share_of(box, photo.shape) > LARGE)]
         # A network errs differently on a mirror image, so that tells more than the same side again.
         mirrored = self.look([part(photo, box)[:, ::-1] for box in chosen])

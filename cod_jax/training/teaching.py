@@ -37,7 +37,6 @@ def check_teacher(config: ConfigDict) -> None:
 
 def add_lessons(config: ConfigDict, examples: Sequence[Example]) -> None:
     """Gives the examples, which share a store, the teacher's probabilities for them, from one look at each."""
-    check_teacher(config)
     saved, store = read_model(config.teacher), examples[0].store
     saved.config.dtype = config.dtype
     teacher, seen = Learner(saved.config), ExampleStore(preprocessing_of(saved.config), store.lease)
